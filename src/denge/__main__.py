@@ -1,0 +1,6 @@
+"""`python -m denge`."""
+
+from denge.cli.app import main
+
+if __name__ == "__main__":
+    main()

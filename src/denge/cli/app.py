@@ -1,0 +1,31 @@
+"""The `denge` program. Exit 0: fine; 1: findings, or a wrong solution; 2: could not run."""
+
+import sys
+import traceback
+
+import typer
+
+from denge._errors import DengeError
+from denge._extras import MissingExtraError
+from denge._text import printable
+
+COULD_NOT_RUN = 2
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def denge() -> None:
+    """Find out why a PyTorch network does not train or generalise, and repair it."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="denge")
+    except (DengeError, MissingExtraError) as error:
+        print(f"denge: {printable(str(error))}", file=sys.stderr)
+        sys.exit(COULD_NOT_RUN)
+    except Exception:
+        # Python's own exit status would be 1, which here means "findings".
+        traceback.print_exc()
+        sys.exit(COULD_NOT_RUN)
