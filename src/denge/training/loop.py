@@ -1,0 +1,154 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import LBFGS, Optimizer
+from torch.utils.data import Dataset, IterableDataset
+
+from denge._batches import Loss, Step, batch_loss, split_batch, tensors_in
+from denge._errors import DengeError
+
+_NO_BATCH = object()
+
+
+def replayable(data: Any, *, name: str = "data", limit: int | None = None) -> Iterable[Any]:
+    """`data` as batches that can be gone through again and again.
+
+    A one-shot iterator may be endless, so its first `limit` batches are kept; with no limit it is refused.
+    """
+    if isinstance(data, Dataset) and not isinstance(data, IterableDataset):
+        raise DengeError(f"{name} is a data set of samples. Pass batches: DataLoader({name}, batch_size=64).")
+    if isinstance(data, Tensor | Mapping) or _is_inputs_and_targets(data):
+        raise DengeError(f"{name} is one batch, not batches. Pass a DataLoader, or a list: [{name}].")
+    if not isinstance(data, Iterable) or isinstance(data, str):
+        raise DengeError(f"{name} is a {type(data).__name__}. Pass a DataLoader or a list of batches.")
+    if not isinstance(data, Iterator):
+        return data
+    if limit is None:
+        raise DengeError(
+            f"{name} is an iterator, which can be read only once, and every epoch reads it again. "
+            f"Pass the DataLoader itself, or list({name})."
+        )
+    return list(islice(data, limit))
+
+
+def first_batch(data: Iterable[Any], *, name: str = "data") -> Any:
+    batch = next(iter(data), _NO_BATCH)
+    if batch is _NO_BATCH:
+        raise _no_batches(name)
+    return batch
+
+
+def set_training_mode(model: nn.Module) -> None:
+    """Switch a model that is wholly in eval mode to training. Mixed modes are the user's choice, and stay."""
+    if not any(module.training for module in model.modules()):
+        model.train()
+
+
+def train(
+    model: nn.Module,
+    data: Iterable[Any],
+    optimizer: Optimizer,
+    *,
+    loss: Loss | None = None,
+    step: Step | None = None,
+    steps: int | None = None,
+    on_step: Callable[[float], object] | None = None,
+) -> list[float]:
+    """Train for one epoch, or for `steps` steps going round the data, and return each step's loss.
+
+    A loss that is not finite ends the list, and does not reach the weights. `on_step` gets every loss.
+    """
+    set_training_mode(model)
+    losses: list[float] = []
+    for batch in _one_epoch(data) if steps is None else islice(_endless(data), steps):
+        with torch.enable_grad():
+            losses.append(_train_step(model, batch, optimizer, loss, step))
+        if on_step is not None:
+            on_step(losses[-1])
+        if not math.isfinite(losses[-1]):
+            break
+    model.zero_grad()
+    return losses
+
+
+def mean_loss(
+    model: nn.Module, data: Iterable[Any], *, loss: Loss | None = None, step: Step | None = None
+) -> float:
+    """The loss per sample in eval mode, where a short last batch counts for less. Modes are put back."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    total = samples = 0.0
+    try:
+        # A custom step may take derivatives itself, as a gradient penalty does.
+        with torch.set_grad_enabled(step is not None):
+            for batch in _one_epoch(data):
+                size = _batch_size(batch)
+                total += size * batch_loss(model, batch, loss, step).item()
+                samples += size
+    finally:
+        for module, training in modes:
+            module.training = training
+    return total / samples
+
+
+def _train_step(
+    model: nn.Module, batch: Any, optimizer: Optimizer, loss: Loss | None, step: Step | None
+) -> float:
+    def backward() -> float:
+        model.zero_grad()
+        value = batch_loss(model, batch, loss, step)
+        if not value.requires_grad:
+            raise DengeError(
+                "The loss does not depend on any trainable parameter. "
+                "Look for .detach(), .item(), argmax or torch.no_grad() between the weights and the loss."
+            )
+        value.backward()
+        return value.item()
+
+    value = backward()
+    if math.isfinite(value):
+        if isinstance(optimizer, LBFGS):
+            optimizer.step(backward)
+        else:
+            optimizer.step()
+    return value
+
+
+def _one_epoch(data: Iterable[Any]) -> Iterator[Any]:
+    batch = _NO_BATCH
+    for batch in data:
+        yield batch
+    if batch is _NO_BATCH:
+        raise _no_batches("The data")
+
+
+def _endless(data: Iterable[Any]) -> Iterator[Any]:
+    while True:
+        yield from _one_epoch(data)
+
+
+def _no_batches(name: str) -> DengeError:
+    return DengeError(
+        f"{name} gave no batches: it is empty, or an iterator that is used up. Pass a DataLoader or a list; "
+        "with drop_last=True, the batch size must not exceed the number of samples."
+    )
+
+
+def _batch_size(batch: Any) -> int:
+    inputs, targets = split_batch(batch)
+    return next((len(tensor) for tensor in tensors_in((targets, inputs)) if tensor.dim()), 1)
+
+
+def _is_inputs_and_targets(data: Any) -> bool:
+    """Two batches of inputs alone are alike. Inputs and their targets are not, or come as a tuple."""
+    if not (isinstance(data, list | tuple) and len(data) == 2 and all(isinstance(x, Tensor) for x in data)):
+        return False
+    first, second = data
+    alike = first.dim() == second.dim() and first.dtype == second.dtype
+    return first.shape[:1] == second.shape[:1] and (not alike or isinstance(data, tuple))

@@ -1,0 +1,79 @@
+"""The optimiser for a copy of a model."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+from torch.optim import Adam, Optimizer
+
+from denge._errors import DengeError
+
+OptimizerSpec = Optimizer | Callable[[Any], Optimizer] | None
+
+
+def optimizer_for(model_copy: nn.Module, original: nn.Module, optimizer: OptimizerSpec) -> Optimizer:
+    """A fresh optimiser over the copy's parameters.
+
+    `None` gives Adam with its defaults. A function is called with the trainable parameters. An instance lends
+    its class and its groups' settings, but not its state. Parameters are matched by name, and those that the
+    original lacks join the first group.
+    """
+    trainable = [parameter for parameter in model_copy.parameters() if parameter.requires_grad]
+    if not trainable:
+        raise DengeError("The model has no trainable parameters. Unfreeze some with requires_grad_().")
+    if optimizer is None:
+        return Adam(trainable)
+    if isinstance(optimizer, Optimizer):
+        return with_groups(optimizer, _groups_for(model_copy, original, optimizer))
+    made = optimizer(trainable) if callable(optimizer) else optimizer
+    if not isinstance(made, Optimizer):
+        raise DengeError(
+            f"optimizer= gave a {type(made).__name__}. Pass an optimiser, or a function that returns one, "
+            "such as lambda params: torch.optim.SGD(params, lr=0.01)."
+        )
+    originals = set(original.parameters()) - set(trainable)
+    if any(parameter in originals for group in made.param_groups for parameter in group["params"]):
+        raise DengeError(
+            "The optimizer function optimises the original model, but a copy is being trained. "
+            "Build the optimiser from the function's argument, or pass the optimiser itself."
+        )
+    return made
+
+
+def with_groups(template: Optimizer, groups: list[dict[str, Any]]) -> Optimizer:
+    """A new optimiser of the template's class and defaults."""
+    kind: Any = type(template)
+    accepted = inspect.signature(kind).parameters
+    try:
+        made: Optimizer = kind(groups, **{k: v for k, v in template.defaults.items() if k in accepted})
+    except Exception as error:
+        raise DengeError(
+            f"Cannot make another {kind.__name__} from this one's settings ({error}). "
+            f"Pass a function instead: optimizer=lambda params: {kind.__name__}(params, ...)."
+        ) from error
+    return made
+
+
+def _groups_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimizer) -> list[dict[str, Any]]:
+    group_of = {p: index for index, group in enumerate(optimizer.param_groups) for p in group["params"]}
+    originals = dict(original.named_parameters(remove_duplicate=False))
+    if not any(parameter in group_of for parameter in originals.values()):
+        raise DengeError(
+            "The optimiser holds none of this model's parameters. Build it from model.parameters()."
+        )
+    groups = [dict(_settings(group), params=[]) for group in optimizer.param_groups]
+    for name, parameter in model_copy.named_parameters():
+        index = group_of.get(originals[name]) if name in originals else 0
+        if index is not None:
+            groups[index]["params"].append(parameter)
+    return groups
+
+
+def _settings(group: dict[str, Any]) -> dict[str, Any]:
+    settings = copy.deepcopy({k: v for k, v in group.items() if k not in ("params", "param_names")})
+    # A scheduler leaves the rate it has reached, which is 0 before a warm-up, and notes the chosen one.
+    if "initial_lr" in settings:
+        settings["lr"] = settings.pop("max_lr", settings.pop("initial_lr"))
+    return settings
