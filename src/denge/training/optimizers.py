@@ -63,7 +63,7 @@ def _groups_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimizer
         raise DengeError(
             "The optimiser holds none of this model's parameters. Build it from model.parameters()."
         )
-    groups = [dict(_settings(group), params=[]) for group in optimizer.param_groups]
+    groups: list[dict[str, Any]] = [dict(_settings(group), params=[]) for group in optimizer.param_groups]
     for name, parameter in model_copy.named_parameters():
         index = group_of.get(originals[name]) if name in originals else 0
         if index is not None:

@@ -1,0 +1,1 @@
+"""`tune`: choose the learning rate, weight decay, dropout and stopping epoch by validation loss."""

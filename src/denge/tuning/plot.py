@@ -1,0 +1,70 @@
+"""The picture of a search."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from denge.tuning.trial import Trial
+
+TRAINING, VALIDATION = "#0072b2", "#d55e00"
+
+
+def plot_search(trials: Sequence[Trial], best: Trial, dropout_paths: Mapping[str, str]) -> Figure:
+    shown = [*trials[1:], best]
+    settings = {
+        "learning rate": [trial.learning_rate for trial in shown],
+        "weight decay": [trial.weight_decay for trial in shown],
+    } | {label: [trial.dropout[path] for trial in shown] for label, path in dropout_paths.items()}
+    rows = math.ceil((1 + len(settings)) / 2)
+    figure = Figure(figsize=(10, 3.4 * rows + 0.4), layout="constrained")
+    curves = figure.add_subplot(rows, 2, 1)
+    _plot_curves(curves, trials[0], best)
+    for index, (label, values) in enumerate(settings.items(), start=2):
+        axes = figure.add_subplot(rows, 2, index, sharey=curves)
+        if label not in dropout_paths:
+            axes.set_xscale("log")
+        _plot_setting(axes, values, shown, trials[0])
+        axes.set_xlabel(label, parse_math=False)
+        axes.set_ylabel("loss at the best epoch")
+    _leave_out_wild_losses(curves, [*trials, best])
+    figure.legend(*figure.axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return figure
+
+
+def _plot_curves(axes: Axes, baseline: Trial, best: Trial) -> None:
+    for name, trial, style in (("baseline", baseline, ":"), ("best", best, "-")):
+        epochs = range(1, len(trial.val_losses) + 1)
+        axes.plot(epochs, trial.train_losses, style, color=TRAINING, label=f"{name}, training")
+        axes.plot(epochs, trial.val_losses, style, color=VALIDATION, label=f"{name}, validation")
+    axes.plot(best.epochs, best.val_loss, "*", color="black", markersize=11)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="epoch", ylabel="loss")
+    axes.legend(frameon=False)
+
+
+def _plot_setting(axes: Axes, values: list[float], trials: list[Trial], baseline: Trial) -> None:
+    """The last of `trials` is the best."""
+    points = [(value, t) for value, t in zip(values, trials, strict=True) if t.state != "failed"]
+    places = [value for value, _ in points]
+    training = [trial.train_losses[trial.epochs - 1] for _, trial in points]
+    axes.scatter(places, training, s=18, marker="s", color=TRAINING, label="training")
+    axes.scatter(places, [trial.val_loss for _, trial in points], s=22, color=VALIDATION, label="validation")
+    axes.plot(values[-1], trials[-1].val_loss, "*", color="black", markersize=11, label="best")
+    if baseline.state != "failed":
+        axes.axhline(baseline.val_loss, color=VALIDATION, linestyle=":", label="baseline, validation")
+    if failed := [value for value, t in zip(values, trials, strict=True) if t.state == "failed"]:
+        top = axes.get_xaxis_transform()
+        axes.plot(failed, [0.97] * len(failed), "x", color="grey", transform=top, label="failed")
+
+
+def _leave_out_wild_losses(axes: Axes, trials: list[Trial]) -> None:
+    """One trial that nearly diverged would otherwise flatten all the others into a line."""
+    best = trials[-1]
+    lowest = min(min(t.train_losses + t.val_losses) for t in trials if t.val_losses)
+    scores = sorted(trial.val_loss for trial in trials if trial.state != "failed")
+    ceiling = lowest + 2.5 * (max(scores[len(scores) * 3 // 4], best.val_loss) - lowest)
+    if lowest < ceiling < axes.get_ylim()[1]:
+        axes.set_ylim(lowest - 0.04 * (ceiling - lowest), ceiling)

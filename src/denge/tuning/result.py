@@ -1,0 +1,74 @@
+"""What a search found, as text and as a picture."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from denge._text import printable
+from denge.tuning.trial import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class Tuned:
+    """`model` is a copy in eval mode, at the `best` trial's best epoch. `trials[0]` is the baseline."""
+
+    model: nn.Module
+    best: Trial
+    trials: tuple[Trial, ...]
+
+    def plot(self) -> "Figure":
+        """The loss curves of the baseline and the best trial, and both losses against each setting."""
+        from denge.tuning.plot import plot_search
+
+        return plot_search(self.trials, self.best, self._dropout_groups())
+
+    def __repr__(self) -> str:
+        baseline, best = self.trials[0], self.best
+        rows: list[tuple[str, Any, Any]] = [
+            ("", "baseline", "best"),
+            ("learning rate", f"{baseline.learning_rate:g}", f"{best.learning_rate:g}"),
+            ("weight decay", 0, f"{best.weight_decay:g}"),
+            *((label, 0, f"{best.dropout[path]:g}") for label, path in self._dropout_groups().items()),
+            ("epochs", baseline.epochs or "", best.epochs),
+            (
+                "validation loss",
+                "failed" if baseline.failure else f"{baseline.val_loss:.4g}",
+                f"{best.val_loss:.4g}",
+            ),
+        ]
+        width = max(len(label) for label, _, _ in rows)
+        states = Counter(trial.state for trial in self.trials)
+        lines = [f"Trials: {', '.join(f'{count} {state}' for state, count in sorted(states.items()))}."]
+        lines += [f"  {label:<{width}}  {before:>9}  {after:>9}" for label, before, after in rows]
+        return printable("\n".join([*lines, *self._remarks()]))
+
+    def _remarks(self) -> list[str]:
+        remarks = []
+        if self.trials[0].failure:
+            remarks.append(f"The baseline failed: {self.trials[0].failure}.")
+        if not self.best.weight_decay and len(self.trials) > 1:
+            remarks.append("No trial beat the baseline, so early stopping alone did best.")
+        if self.best.epochs == len(self.best.val_losses):
+            remarks.append("The best trial was still improving in its last epoch. Raise epochs=.")
+        if not self.best.dropout:
+            remarks.append("The model has no dropout layer, so no dropout rate was searched.")
+        if len(self.trials) > 1:
+            remarks.append("The lowest of many validation losses flatters. Judge the model on other data.")
+        return remarks
+
+    def _dropout_groups(self) -> dict[str, str]:
+        """A label and the first path of each set of layers that had one rate in every trial."""
+        groups: dict[tuple[float, ...], list[str]] = {}
+        for path in self.best.dropout:
+            groups.setdefault(tuple(trial.dropout[path] for trial in self.trials), []).append(path)
+        if len(groups) == 1:
+            return {"dropout": next(iter(self.best.dropout))}
+        return {
+            f"dropout in {first!r}" + (f" and {len(others)} more" if others else ""): first
+            for first, *others in groups.values()
+        }
