@@ -32,9 +32,8 @@ def main():
     parser.add_argument("--plot", help="save the first seed's picture here")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    print(
-        "| Seed | Baseline | Tuned | Change | Trials pruned | CPU time, in baselines |\n|---|---|---|---|---|---|"
-    )
+    print("| Seed | Baseline | Tuned | Change | Trials pruned | CPU time, in baselines |")
+    print("|---" * 6 + "|")
     for seed in range(3):
         torch.manual_seed(seed)
         train, validation, (images, labels) = noisy_digits()
