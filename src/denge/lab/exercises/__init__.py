@@ -1,0 +1,1 @@
+"""Functions for the student to write, and the checker that names their slips."""
