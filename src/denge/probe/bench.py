@@ -1,0 +1,235 @@
+"""Runs a model on one batch, any number of times, from the same state and without leaving a trace."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from denge._batches import (
+    Loss,
+    Step,
+    call_model,
+    device_of,
+    map_tensors,
+    own_loss,
+    scalar_loss,
+    tensors_in,
+)
+from denge._errors import DengeError
+from denge.probe.guard import Guard, is_unfilled
+from denge.probe.tracer import Tracer
+from denge.training.loop import set_training_mode
+from denge.training.seeding import seeded
+
+
+@dataclass(frozen=True)
+class Task:
+    """A model, a batch, and the way to a loss."""
+
+    model: nn.Module
+    inputs: Any
+    targets: Any = None
+    loss: Loss | None = None
+    step: Step | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _require_usable(self)
+
+
+class Bench:
+    def __init__(self, task: Task, guard: Guard) -> None:
+        self.task = task
+        self.guard = guard
+        self.loss_source = "step" if task.step else "loss" if task.loss else "output"
+
+    def reset(self, *, training: bool = True) -> None:
+        """Back to the model as it was handed over, in the mode asked for."""
+        self.guard.rewind()
+        if training:
+            set_training_mode(self.task.model)
+        else:
+            self.task.model.eval()
+
+    def forward(self, tracer: Tracer, inputs: Any) -> Any:
+        """The model's output, under the tracer."""
+        inputs = self._own_copy(inputs)
+        with self._tracing(tracer, inputs, "The model"):
+            return call_model(self.task.model, inputs)
+
+    def loss(self, tracer: Tracer) -> Tensor:
+        """The task's loss, under the tracer."""
+        task = self.task
+        if task.step is not None:
+            batch = self._own_copy(task.inputs)
+            with self._tracing(tracer, batch, "The step"):
+                return scalar_loss(task.step(task.model, batch))
+        output = self.forward(tracer, task.inputs)
+        if task.loss is not None:
+            targets = self._own_copy(task.targets)
+            with self._tracing(tracer, None, "The loss", _loss_hint(output, targets)):
+                return scalar_loss(task.loss(output, targets))
+        with self._tracing(tracer, None, "The output's loss"):
+            if (loss := own_loss(output)) is not None:
+                return scalar_loss(loss)
+            self.loss_source = "projection"
+            return _projection(output, task.seed)
+
+    def gradients(self, tracer: Tracer, loss: Tensor) -> dict[str, Tensor | None]:
+        trainable = {
+            name: p
+            for name, p in tracer.parameters.items()
+            if p.requires_grad and not nn.parameter.is_lazy(p)
+        }
+        if not loss.requires_grad or not trainable:
+            return {}
+        try:
+            nodes = autograd_nodes(loss)
+            if not any("CheckpointFunction" in node.name() for node in nodes):
+                found = torch.autograd.grad(loss, list(trainable.values()), allow_unused=True)
+                return dict(zip(trainable, found, strict=True))
+            # Reentrant checkpointing works with backward() alone, which writes .grad on every leaf.
+            for leaf in [*leaves_of(nodes), *(tensor for _, tensor, _ in tracer.unlisted)]:
+                self.guard.add_tensor(leaf)
+            self.task.model.zero_grad()
+            loss.backward()
+            return {name: parameter.grad for name, parameter in trainable.items()}
+        except Exception as error:
+            raise DengeError(f"The backward pass raised {_describe(error)}") from error
+
+    def _own_copy(self, value: Any) -> Any:
+        """The model may write into its input, so it never gets the caller's tensors."""
+        device = device_of(self.task.model)
+        return map_tensors(lambda t: t.detach().to(device, copy=True).requires_grad_(t.requires_grad), value)
+
+    @contextmanager
+    def _tracing(self, tracer: Tracer, inputs: Any, actor: str, hint: str = "") -> Iterator[None]:
+        def protect(module: nn.Module) -> None:
+            with torch._C.DisableTorchFunction():
+                self.guard.add_module(module)
+
+        tracer.on_foreign_module = protect
+        tracer.mark_inputs(inputs)
+        try:
+            with tracer.tracing():
+                yield
+        except DengeError:
+            raise
+        except Exception as error:
+            if tracer.path is not None:
+                module = type(tracer.modules[tracer.path]).__name__
+                actor = f"Layer {tracer.path} ({module})" if tracer.path else f"The model ({module})"
+            hint = hint or f"The batch holds {_shapes(inputs)}. Check that the model runs on it by itself."
+            raise DengeError(f"{actor} raised {_describe(error)}\n{hint}") from error
+
+
+@contextmanager
+def on_bench(task: Task) -> Iterator[Bench]:
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", message=".*global hooks on modules.*")
+        if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled, and the import is slow
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if isinstance(task.model, nn.parallel.DistributedDataParallel):
+            stack.enter_context(task.model.no_sync())
+        if any(is_unfilled(module) for module in task.model.modules()):
+            _fill_lazy_layers(task)
+        stack.enter_context(seeded(task.seed))
+        yield Bench(task, stack.enter_context(Guard(task.model)))
+
+
+def _fill_lazy_layers(task: Task) -> None:
+    modes = [(module, module.training) for module in task.model.modules()]
+    try:
+        with seeded(task.seed), Guard(task.model) as guard:
+            bench = Bench(task, guard)
+            bench.reset(training=False)  # so that a lazy batch norm keeps fresh statistics
+            bench.loss(Tracer(task.model)) if task.step else bench.forward(Tracer(task.model), task.inputs)
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _require_usable(task: Task) -> None:
+    if not isinstance(task.model, nn.Module):
+        kind = type(task.model).__name__
+        raise DengeError(f"The model is of type {kind}. Pass an instance of torch.nn.Module.")
+    if not list(task.model.parameters()):
+        raise DengeError(
+            "The model has no parameters. Layers kept in a plain list or dict are not registered: "
+            "use nn.ModuleList or nn.ModuleDict, and nn.Parameter for bare tensors."
+        )
+    if isinstance(task.model, torch.jit.ScriptModule):
+        raise DengeError(
+            "Nothing inside a TorchScript model can be seen. Pass the model before scripting it."
+        )
+    if any(parameter.is_meta for parameter in task.model.parameters()):
+        raise DengeError("The model is on the meta device, so it has no values. Load or initialise it first.")
+    if task.loss is not None and task.step is not None:
+        raise DengeError("Both loss= and step= were given, but step replaces loss. Pass one of them.")
+    for name, function in (("loss", task.loss), ("step", task.step)):
+        if function is not None and not callable(function):
+            raise DengeError(
+                f"{name}= is of type {type(function).__name__}. Pass the function, not its result."
+            )
+    tensors = list(tensors_in(task.inputs))
+    if tensors and not tensors[0].is_nested and tensors[0].numel() == 0:
+        raise DengeError(f"The batch is empty: it holds {_shapes(task.inputs)}. Pass at least two samples.")
+    if any(tensor.is_meta for tensor in tensors):
+        raise DengeError("The batch is on the meta device, so it has no values. Pass real data.")
+
+
+def _projection(output: Any, seed: int) -> Tensor:
+    """A stand-in loss. A plain sum would not do: after a layer norm or a softmax it is constant."""
+    outputs = [tensor for tensor in tensors_in(output) if tensor.is_floating_point() and tensor.numel()]
+    if not outputs:
+        raise DengeError("The model's output holds no floating-point tensor. Pass loss= or step=.")
+    generator = torch.Generator().manual_seed(seed)
+    terms = []
+    for tensor in outputs:
+        # Sized like the gradient of a loss that is averaged over the batch.
+        rows = tensor.numel() // tensor.shape[-1] if tensor.dim() > 1 else tensor.numel()
+        direction = (
+            torch.randn(tensor.shape, generator=generator, device="cpu") / (tensor.numel() * rows) ** 0.5
+        )
+        terms.append((tensor.float() * direction.to(tensor.device)).sum())
+    return torch.stack(terms).sum()
+
+
+def autograd_nodes(tensor: Tensor) -> set[Any]:
+    nodes = set()
+    pending: list[Any] = [tensor.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in nodes:
+            nodes.add(node)
+            pending.extend(parent for parent, _ in node.next_functions)
+    return nodes
+
+
+def leaves_of(nodes: set[Any]) -> list[Tensor]:
+    return [node.variable for node in nodes if hasattr(node, "variable")]
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
+
+
+def _shapes(value: Any) -> str:
+    tensors = [tensor for tensor in tensors_in(value) if not tensor.is_nested]
+    described = [f"{str(t.dtype).removeprefix('torch.')} {tuple(t.shape)}" for t in tensors[:4]]
+    return ", ".join(described) or f"no tensor (it is of type {type(value).__name__})"
+
+
+def _loss_hint(output: Any, targets: Any) -> str:
+    return (
+        f"The output holds {_shapes(output)}; the targets hold {_shapes(targets)}. "
+        "Check that loss(output, targets) accepts them."
+    )

@@ -1,0 +1,174 @@
+"""Changes some samples in eval mode, to see whether the outputs of the others move."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from denge._batches import map_tensors, tensors_in
+from denge._errors import DengeError
+from denge._skipped import Skipped
+from denge.probe import operations
+from denge.probe.bench import Bench
+from denge.probe.measurements import Kind, Leak, Op, Pass
+from denge.probe.operations import Call
+from denge.probe.statistics import measurable, widened
+from denge.probe.tracer import Tracer
+from denge.probe.weight_use import WeightUse
+from denge.training.seeding import seeded
+
+# Rounding differs when a change of batch changes the shapes inside, as under a mixture of experts.
+LEAST_MOVE = 1e-3
+_KEEP_SAMPLES_APART = (Kind.INPUT, Kind.ACTIVATION, Kind.DROPOUT, Kind.CRITERION, Kind.AFFINE)
+_GRAPH_OPERATIONS = ("index_add", "scatter_add", "scatter_reduce", "sparse_mm", "spmm")
+
+
+class _SampleSums(Tracer):
+    """For every operation, one number for each index of each leading axis of the batch's length."""
+
+    def __init__(self, model: nn.Module, size: int) -> None:
+        super().__init__(model)
+        self.size = size
+        self.sums: dict[tuple[str, str, int], list[Tensor]] = {}
+
+    def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
+        result = call.run()
+        output = next(tensors_in(result), None)
+        if op.from_input and output is not None and measurable(output):
+            axes = [axis for axis, length in enumerate(output.shape[:2]) if length == self.size]
+            self.sums[op.key] = [_rows(output, axis).abs().sum(1) for axis in axes]
+        return result
+
+
+def could_mix_samples(first: Pass) -> bool:
+    return not all(_keeps_samples_apart(op) for op in first.ops if op.from_input and op.inside_model)
+
+
+def _keeps_samples_apart(op: Op) -> bool:
+    if op.weights is not None:
+        return op.name == "linear" or op.unit_axis == 1 or op.weights.layout == "embedding"
+    if op.norm is not None and op.norm.variety != "hand-written":
+        return op.norm.variety != "batch" or op.norm.statistics is not None
+    if op.kind is Kind.SUM:
+        return all(parent.shape == op.shape for parent in op.signals)
+    if op.name in ("flatten", "unflatten"):
+        return op.shape[:1] == op.signals[0].shape[:1]
+    return op.kind in _KEEP_SAMPLES_APART or op.name in operations.SAME_AXES or "pool" in op.name
+
+
+def find_leak(bench: Bench, first: Pass, inputs: Any) -> Leak | Skipped | None:
+    tensors = [tensor for tensor in tensors_in(inputs) if tensor.dim() and not tensor.is_nested]
+    if not tensors:
+        return _skip("the model was not called with a batch of tensors")
+    try:
+        before = _outputs(bench, Tracer(bench.task.model), inputs)
+        axes = _batch_axes(tensors[0], before)
+        if not axes:
+            return _skip("no axis of the input could be matched to the output as a batch of two or more")
+        moves = []
+        for axis in axes:
+            moves.append(_move(bench, inputs, before, axis, tensors[0].shape[axis]))
+            if moves[-1] is None:
+                return _skip("every sample in the batch is the same")
+            if moves[-1] == 0:
+                return None if len(moves) == 1 else _skip(_SEQUENCE_FIRST)
+        axis, size = axes[0], tensors[0].shape[axes[0]]
+        if _may_be_a_graph(first, tensors, before, axis, size):
+            return _skip("the batch axis is uncertain: the rows may be the nodes of a graph, or be compared")
+        return Leak(_locate(bench, inputs, axis, size), moves[0] or 0.0)
+    except DengeError as error:
+        return _skip(f"the model did not run in eval mode on a rearranged batch ({error.__cause__!r})")
+
+
+_SEQUENCE_FIRST = (
+    "the batch axis is uncertain: values mix along axis 0 and not along axis 1. That is right for "
+    "(sequence, batch) input; for (batch, sequence) input, look for a missing batch_first=True"
+)
+
+
+def _skip(reason: str) -> Skipped:
+    return Skipped("batch-leak", reason)
+
+
+def _outputs(bench: Bench, tracer: Tracer, inputs: Any) -> list[Tensor]:
+    bench.reset(training=False)
+    with seeded(bench.task.seed), torch.set_grad_enabled(bench.task.step is not None):
+        output = bench.forward(tracer, inputs)
+    # The first tensor with a batch is the prediction; those after it are states and extras.
+    return [tensor.detach() for tensor in tensors_in(output) if measurable(tensor) and tensor.dim()][:1]
+
+
+def _batch_axes(x: Tensor, outputs: list[Tensor]) -> list[int]:
+    leading = x.shape[: 2 if x.dim() > 2 or not x.is_floating_point() else 1]
+    return [
+        axis
+        for axis, size in enumerate(leading)
+        if size > 1 and _output_axis(outputs, axis, size) is not None
+    ]
+
+
+def _output_axis(outputs: list[Tensor], input_axis: int, size: int) -> int | None:
+    # The last axis of a matrix holds classes or features, whatever its length.
+    leading = outputs[0].shape[: min(2, max(outputs[0].dim() - 1, 1))] if outputs else ()
+    matches = [axis for axis, length in enumerate(leading) if length == size]
+    return input_axis if input_axis in matches else next(iter(matches), None)
+
+
+def _rows(tensor: Tensor, axis: int) -> Tensor:
+    return widened(tensor.detach().movedim(axis, 0).reshape(tensor.shape[axis], -1))
+
+
+def _changed(inputs: Any, axis: int, size: int) -> Any:
+    """The batch with its second half replaced by its first sample, which keeps masks and labels valid."""
+
+    def change(tensor: Tensor) -> Tensor:
+        holders = [a for a in (axis, 1 - axis) if tensor.dim() > a and tensor.shape[a] == size]
+        if not holders or tensor.layout is not torch.strided:
+            return tensor
+        order = torch.arange(size, device=tensor.device)
+        return tensor.index_select(holders[0], order * (order < size // 2))
+
+    return map_tensors(change, inputs)
+
+
+def _move(bench: Bench, inputs: Any, before: list[Tensor], axis: int, size: int) -> float | None:
+    """How far the untouched samples' outputs move: 0 within rounding, None if nothing could be changed."""
+    changed = _changed(inputs, axis, size)
+    pairs = zip(tensors_in(inputs), tensors_in(changed), strict=True)
+    if all(old is new or torch.equal(old, new) for old, new in pairs):
+        return None
+    after = _outputs(bench, Tracer(bench.task.model), changed)
+    if after[0].shape != before[0].shape:
+        return 0.0
+    output_axis = _output_axis(before, axis, size) or 0
+    old, new = (_rows(outputs[0], output_axis)[: size // 2] for outputs in (before, after))
+    finite = old.isfinite() & new.isfinite()
+    moved = float((new - old).where(finite, 0).norm() / old.where(finite, 0).norm().clamp(min=1e-30))
+    return moved if moved > max(LEAST_MOVE, 4 * torch.finfo(before[0].dtype).eps) else 0.0
+
+
+def _may_be_a_graph(first: Pass, tensors: list[Tensor], outputs: list[Tensor], axis: int, size: int) -> bool:
+    edges = any(size not in t.shape[:2] and not t.is_floating_point() for t in tensors)
+    square = any(t.shape == (size, size) for t in tensors[1:])
+    products = [
+        op for op in first.ops if op.from_input and op.name in ("matmul", "mm") and op.weights is None
+    ]
+    adjacency = any(op.parents[0].shape == (size, size) and not op.parents[0].from_input for op in products)
+    compared = outputs[0].shape == (size, size) and any(op.shape == (size, size) for op in products)
+    return edges or square or adjacency or compared or any(op.name in _GRAPH_OPERATIONS for op in first.ops)
+
+
+def _locate(bench: Bench, inputs: Any, axis: int, size: int) -> Op:
+    """The first operation at which the untouched samples move, whichever of its axes holds them."""
+    before, after = (_SampleSums(bench.task.model, size) for _ in range(2))
+    _outputs(bench, before, inputs)
+    _outputs(bench, after, _changed(inputs, axis, size))
+    for op in before.ops:
+        old, new = before.sums.get(op.key), after.sums.get(op.key)
+        if old and new and op.kind is not Kind.RESHAPE:
+            pairs = zip(old, new, strict=False)
+            if not any(
+                torch.allclose(a[: size // 2], b[: size // 2], 1e-5, equal_nan=True) for a, b in pairs
+            ):
+                return op
+    return before.ops[-1]

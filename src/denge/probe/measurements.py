@@ -1,0 +1,284 @@
+"""What the probe hands to the rules: plain numbers and names, and no tensor."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+from denge._skipped import Skipped
+
+
+class Kind(Enum):
+    INPUT = auto()
+    LEAF = auto()  # a parameter, a buffer or a constant
+    WEIGHTED = auto()  # dense, convolutional, embedding or recurrent
+    ACTIVATION = auto()
+    NORM = auto()
+    SUM = auto()  # of two signals, as in a skip connection
+    AFFINE = auto()  # a signal times, or plus, something that does not depend on the input
+    DROPOUT = auto()
+    RESHAPE = auto()  # moves, selects or converts values without changing them
+    SOFTMAX = auto()
+    CRITERION = auto()
+    OPAQUE = auto()  # ran out of the probe's sight
+    OTHER = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """Statistics of one tensor."""
+
+    rms: float
+    std: float
+    varying: float  # the std of each unit across samples: the part that depends on the input
+    samples: int
+    finite: bool
+
+
+@dataclass(slots=True)
+class Weights:
+    """The weight matrix of one call of a layer."""
+
+    layout: str  # "dense", "conv", "embedding" or "recurrent"
+    parameter: str  # the largest parameter that the matrix is made from
+    biases: tuple[str, ...]
+    units: int
+    fan_in: float
+    fan_out: float
+    form: str  # "plain", "derived" (as by weight norm), or "other fan" where nn.init would misread it
+    stacked: int = 1  # layers inside a recurrent call
+    rms: float = 0.0
+    copies: float = 0.0  # the share of units whose weights equal another unit's
+    structure: float = 1.0  # how aligned the units are; 1 for independent random weights
+
+    @property
+    def gain(self) -> float:
+        """The factor by which random weights of this size scale a signal."""
+        return float(self.rms * self.fan_in**0.5)
+
+
+@dataclass(frozen=True, slots=True)
+class Units:
+    """The state of an activation's units."""
+
+    dead: float = 0.0  # share that no sample switches on
+    active: float = 1.0  # share of all values that are switched on
+    saturated: float = 0.0  # share of all values on a flat tail
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """The columns, or channels, of the values that reach the first layer."""
+
+    largest: int
+    largest_rms: float
+    typical_std: float  # the median over the columns that vary
+
+
+@dataclass(slots=True)
+class Norm:
+    variety: str  # "batch", "instance", "layer", "group", "rms" or "hand-written"
+    values: int  # how many values each statistic is taken over
+    epsilon: float | None
+    smallest_number: float  # of the dtype in which the epsilon has to count
+    scale: str | None = None
+    # Where the axis that the norm takes for the features is not the previous layer's: the two lengths.
+    mistaken_axis: tuple[int, int] | None = None
+    uses_batch: bool = False
+    momentum: float | None = None
+    statistics: int | None = None  # identifies the running statistics
+    updates: int | None = None  # batches that the running statistics have seen, where that is counted
+    pristine: bool = True  # the running statistics are still 0 and 1
+    batch: int = 0
+    effective_samples: float = 0.0  # values per statistic, discounted where one sample's values agree
+    mean_shift: float = 0.0  # between the batch and the running statistics, in standard deviations
+    std_ratio: float = 1.0
+
+
+@dataclass(slots=True)
+class Mask:
+    """A dropout, or a product with zeros and ones that may be one."""
+
+    hand_written: bool
+    random: bool
+    active: bool
+    rate: float
+    owner_training: bool
+    draws: float = 0.0  # independent decisions that can be seen in the result
+    pattern: float | None = None  # equal for equal masks
+    mean: float = 1.0
+    per_unit: bool = True
+
+
+@dataclass(slots=True)
+class Criterion:
+    """A standard loss function's value beside that of guessing, in the same unit."""
+
+    measure: str
+    value: float
+    chance: float
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    """One operation of a forward pass. `parents` are the operations that made its tensor arguments."""
+
+    index: int
+    name: str
+    kind: Kind
+    path: str
+    module_type: str
+    key: tuple[str, str, int]  # the same operation has the same key in another pass
+    parents: tuple["Op", ...] = field(default=(), repr=False)
+    inside_model: bool = False
+    from_input: bool = False
+    random: bool = False
+    made_from: frozenset[str] = frozenset()  # the parameters behind a value that does not depend on the input
+    shape: tuple[int, ...] = ()
+    requires_grad: bool = False
+    grad_enabled: bool = True
+    unit_axis: int | None = None  # 1 for channels, -1 for features
+    number: float | None = None  # a plain number added, or multiplied by
+    lost_epsilon: str | None = None  # the dtype in which the added number is zero
+    function: str | None = None  # of an activation
+    pointwise_root: "Op | None" = field(default=None, repr=False)
+    signal: Signal | None = None
+    gradient: float | None = None  # the norm of the loss's gradient at the result
+    weights: Weights | None = None
+    units: Units | None = None
+    columns: Columns | None = None
+    norm: Norm | None = None
+    mask: Mask | None = None
+    criterion: Criterion | None = None
+
+    @property
+    def signals(self) -> list["Op"]:
+        """The parents that depend on the input."""
+        return [parent for parent in self.parents if parent.from_input]
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    path: str
+    shape: tuple[int, ...]
+    size: int
+    trainable: bool
+    norm: float
+    gradient: float | None  # None where no path leads from the loss to it
+
+    @property
+    def rms(self) -> float:
+        return float(self.norm / max(self.size, 1) ** 0.5)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One forward pass, as a graph."""
+
+    ops: list[Op]
+    outputs: list[Op] = field(default_factory=list)
+    loss: Op | None = None
+    loss_value: float = 0.0
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+
+    @cached_property
+    def consumers(self) -> dict[Op, list[Op]]:
+        consumers: dict[Op, list[Op]] = {op: [] for op in self.ops}
+        for op in self.ops:
+            for parent in op.parents:
+                consumers[parent].append(op)
+        return consumers
+
+    @cached_property
+    def by_key(self) -> dict[tuple[str, str, int], Op]:
+        return {op.key: op for op in self.ops}
+
+    @cached_property
+    def layers(self) -> list[Op]:
+        return [op for op in self.ops if op.weights is not None]
+
+    @cached_property
+    def masks(self) -> list[Op]:
+        return [op for op in self.ops if op.mask is not None]
+
+    @cached_property
+    def reaches_loss(self) -> set[Op]:
+        return ancestors([self.loss] if self.loss else self.outputs)
+
+    @cached_property
+    def hidden(self) -> set[Op]:
+        """The operations whose result goes on into a layer with weights."""
+        return ancestors([parent for layer in self.layers for parent in layer.signals])
+
+
+def ancestors(roots: list[Op]) -> set[Op]:
+    """The roots, and everything they were computed from."""
+    found = set(roots)
+    pending = list(roots)
+    while pending:
+        for parent in pending.pop().parents:
+            if parent not in found:
+                found.add(parent)
+                pending.append(parent)
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """One of the optimiser's parameter groups."""
+
+    parameters: frozenset[str]
+    learning_rate: float
+    momentum: float
+    weight_decay: float
+    decoupled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Optimiser:
+    name: str
+    adaptive: bool  # scales each step by the gradient's own size, as Adam does
+    groups: tuple[Group, ...]
+    strangers: int  # tensors it holds that are not the model's
+
+
+@dataclass(frozen=True, slots=True)
+class Stray:
+    """A tensor that the model uses as a weight but does not list among its parameters."""
+
+    path: str
+    owner_type: str | None
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The operation where NaN or infinity first appears."""
+
+    op: Op
+    backward: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Leak:
+    """In eval mode, changing some samples moved the others' outputs."""
+
+    op: Op
+    moved: float  # as a share of the output's size
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """Everything known about a model on one batch. An experiment that was not needed is `None`."""
+
+    first: Pass  # in training mode, with gradients
+    loss_source: str = "loss"  # "loss", "step", "output" or "projection"
+    has_targets: bool = False
+    optimiser: Optimiser | None = None
+    repeat: Pass | None = None  # the same again, to see masks change
+    evaluation: Pass | None = None  # in eval mode, to see masks stop
+    nudged: Pass | None = None  # after a few steps have moved weights that were zero or copies
+    origin: Origin | None = None
+    leak: Leak | None = None
+    strays: tuple[Stray, ...] = ()
+    routed: frozenset[str] = frozenset()  # the members of module lists and dicts
+    skipped: tuple[Skipped, ...] = ()

@@ -1,0 +1,138 @@
+"""A tracer that takes statistics as the operations run. It keeps numbers, never activations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from denge._batches import tensors_in
+from denge.probe import masks, operations
+from denge.probe.criteria import measure_criterion
+from denge.probe.measurements import Kind, Op, Pass, Weights
+from denge.probe.norms import describe_norm, smallest_number
+from denge.probe.operations import Call
+from denge.probe.statistics import (
+    Ledger,
+    measurable,
+    measure_columns,
+    measure_signal,
+    measure_units,
+    norm_of,
+)
+from denge.probe.tracer import Tracer, inherited_axis
+from denge.probe.weight_use import WeightUse
+from denge.probe.weights import describe_weights, measure_parameters, measure_rows
+
+_MEASURED = (Kind.WEIGHTED, Kind.ACTIVATION, Kind.NORM, Kind.SUM, Kind.AFFINE, Kind.SOFTMAX)
+
+
+class MaskRecorder(Tracer):
+    """Looks at dropout alone."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(model)
+        self.ledger = Ledger()
+
+    def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
+        op.mask = masks.built_in_mask(self, call, op)
+        if (position := masks.mask_position(self, call, op)) is not None:
+            masks.measure_hand_written(self, self.ledger, call, op, position)
+        result = call.run()
+        if op.mask is not None:
+            masks.measure_built_in(self.ledger, op, op.mask, result)
+        return result
+
+    def finish(self) -> Pass:
+        self.ledger.fetch()
+        return Pass(self.ops, self.outputs)
+
+
+class Recorder(MaskRecorder):
+    """Looks at everything. With `quiet`, it switches dropout off; otherwise the model runs as it would."""
+
+    def __init__(self, model: nn.Module, *, quiet: bool = False) -> None:
+        super().__init__(model)
+        self.quiet = quiet
+        self._measured: set[Op] = set()
+        self._past_weights: set[Op] = set()
+        self._matrices: dict[tuple[Any, ...], tuple[Tensor, list[Weights]]] = {}
+        self._gradients: dict[Op, Tensor] = {}
+
+    def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
+        if use is not None or any(parent in self._past_weights for parent in op.signals):
+            self._past_weights.add(op)
+        if use is not None:
+            self._before_layer(op, use)
+        elif op.kind in (Kind.NORM, Kind.ACTIVATION, Kind.SUM):
+            for tensor in tensors_in(call.args[: 2 if op.kind is Kind.SUM else 1]):
+                self._measure_argument(tensor, None)
+            if op.kind is Kind.NORM:
+                op.norm = describe_norm(self, self.ledger, call, op)
+        result = masks.run_quietly(self, call, op) if self.quiet else super().execute(call, op, use)
+        output: Any = result[0] if use is not None and isinstance(result, tuple) else result
+        if op.kind is Kind.CRITERION:
+            measure_criterion(self.ledger, call, op, result)
+        elif op.kind in _MEASURED and measurable(output):
+            self._after(op, output)
+        elif op.name == "normalize" and measurable(output):
+            self._check_epsilon(op, call.argument(3, "eps", default=1e-12), output)
+        return result
+
+    def finish_with(self, loss: Tensor | None, gradients: Mapping[str, Tensor | None]) -> Pass:
+        """Measure the weights and their gradients, and fetch everything from the device."""
+        for rows, calls in self._matrices.values():
+            measure_rows(self.ledger, calls, rows)
+        for op, norm in self._gradients.items():
+            self.ledger.later(lambda value, op=op: setattr(op, "gradient", value), norm)
+        parameters = measure_parameters(self.ledger, self.parameters, gradients)
+        values = [0.0]
+        if loss is not None:
+            self.ledger.later(values.append, loss.detach())
+        self.ledger.fetch()
+        self._matrices.clear()
+        return Pass(
+            self.ops, self.outputs, None if loss is None else self.op_of(loss), values[-1], parameters
+        )
+
+    def _before_layer(self, op: Op, use: WeightUse) -> None:
+        if not use.input.numel() or torch._C._functorch.is_functorch_wrapped_tensor(use.weight):
+            return  # an expert that was sent no tokens, or a weight that exists only inside vmap
+        op.weights = describe_weights(self, use)
+        key = (op.weights.parameter, use.unit_axis, use.weight.shape, use.weight.storage_offset())
+        self._matrices.setdefault(key, (use.rows, []))[1].append(op.weights)
+        self._measure_argument(use.input, use.output_axis)
+        source = self.op_of(use.input)
+        first = source is not None and source.from_input and source not in self._past_weights
+        if first and measurable(use.input) and use.output_axis is not None:
+            measure_columns(self.ledger, op, use.input, use.output_axis)
+
+    def _measure_argument(self, tensor: Tensor, unit_axis: int | None) -> None:
+        source = self.op_of(tensor)
+        if source is not None and source.from_input and source not in self._measured and measurable(tensor):
+            self._measured.add(source)
+            measure_signal(self.ledger, source, tensor, unit_axis or source.unit_axis)
+
+    def _after(self, op: Op, output: Tensor) -> None:
+        if op.name == "add" and op.number:
+            self._check_epsilon(op, op.number, output)
+        if not op.from_input or not output.dim():
+            return
+        unit_axis = op.unit_axis if op.kind is Kind.WEIGHTED else inherited_axis(op, tuple(output.shape))
+        self._measured.add(op)
+        measure_signal(self.ledger, op, output, unit_axis)
+        if op.function in operations.RECTIFIERS or op.function in operations.BOUNDED:
+            measure_units(self.ledger, op, output, unit_axis)
+        if op.kind is Kind.WEIGHTED and output.requires_grad and not self.quiet:
+            # A hook on a view never fires once the view is changed in place; one on its base does.
+            holder = output if output._base is None else output._base
+            holder.register_hook(lambda gradient: self._keep_gradient(op, gradient))
+
+    def _keep_gradient(self, op: Op, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            self._gradients[op] = norm_of(gradient)
+
+    @staticmethod
+    def _check_epsilon(op: Op, epsilon: float, output: Tensor) -> None:
+        if 0 < epsilon <= smallest_number(output.dtype) / 2:
+            op.number, op.lost_epsilon = epsilon, str(output.dtype).removeprefix("torch.")

@@ -1,0 +1,1 @@
+"""Findings, the report, and its renderers. A renderer never computes a verdict."""

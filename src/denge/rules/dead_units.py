@@ -1,0 +1,81 @@
+"""The rule `dead-units`."""
+
+from collections.abc import Iterator
+
+from denge.probe.measurements import Op
+from denge.report.finding import Finding, Severity
+from denge.rules.advice import init_call, quoted
+from denge.rules.evidence import Evidence, feeding_layer
+from denge.rules.rule import SIGNAL_CONSEQUENCES, Rule
+
+# Deep sound networks leave up to 60% of a layer off for a whole batch, as their samples come to agree.
+DEAD_SHARE = 0.85
+RARELY_ON = 0.01
+FEWEST_SAMPLES = 8
+NARROW = 16  # a narrower layer off the main path, as in a squeeze block, can be off by chance
+_FLAT_BELOW_ZERO = ("relu", "relu6")
+_FLAT_FAR_BELOW_ZERO = ("gelu", "silu", "mish", "hardswish", "elu", "celu")
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.working:
+        return
+    on_trunk = set(evidence.whole_trunk.path if evidence.whole_trunk else ())
+    for op in evidence.run.ops:
+        if not _is_dead(op) or op not in evidence.run.reaches_loss or op.units is None:
+            continue
+        layer = feeding_layer(op)
+        if layer is None or layer.weights is None:
+            continue
+        main, complete = op in on_trunk, op.units.dead > 0.99
+        if evidence.trained and not (main and op.units.dead > 0.95):
+            continue
+        by_chance = layer.weights.units < NARROW and not (main and complete)
+        severity: Severity = "note" if by_chance else "error" if main and complete else "warning"
+        yield RULE.finding(
+            severity,
+            layer,
+            f"{op.units.dead:.0%} of the units never switch on the {op.function} that follows, for any of "
+            f"the samples, and {op.units.active:.1%} of all values do. A unit that is off gets no gradient.",
+            _advice(evidence, layer),
+        )
+
+
+def _is_dead(op: Op) -> bool:
+    before = (op.pointwise_root or op.signals[0]).signal if op.units else None
+    if op.units is None or before is None or before.samples < FEWEST_SAMPLES:
+        return False
+    # Values that are all but zero have faded, which is another rule's finding.
+    least_size = 1e-3 if op.function in _FLAT_BELOW_ZERO else 2.0
+    flat = op.function in _FLAT_BELOW_ZERO + _FLAT_FAR_BELOW_ZERO and before.rms > least_size
+    return flat and (op.units.dead >= DEAD_SHARE or op.units.active < RARELY_ON)
+
+
+def _advice(evidence: Evidence, layer: Op) -> str:
+    assert layer.weights is not None
+    for name in layer.weights.biases:
+        bias = evidence.run.parameters[name]
+        if layer.signal and bias.rms > layer.signal.varying:
+            return (
+                f"Its bias, of size {bias.rms:.2g}, outweighs a signal of {layer.signal.varying:.2g}. "
+                f"Start it at zero:\n    nn.init.zeros_(model.get_parameter({quoted(name)}))\n"
+                f"Or centre the layer on the data:\n{init_call('data', [layer.path])}"
+            )
+    return "Centre the layer on the data. If training did this, lower the learning rate too:\n" + init_call(
+        "data", [layer.path]
+    )
+
+
+_MODEL = "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))\n"
+RULE = Rule(
+    name="dead-units",
+    lesson="initialisation",
+    summary="Nearly all of a layer's ReLU-like units are off for every sample.",
+    explanation="A ReLU passes no gradient where its input is negative, so a unit that no sample switches on "
+    "cannot recover. A negative bias does this from the start, and too high a learning rate does it later.",
+    wrong=_MODEL + "nn.init.constant_(model[0].bias, -5.0)",
+    right=_MODEL + "nn.init.zeros_(model[0].bias)",
+    find=find,
+    explains=SIGNAL_CONSEQUENCES,
+    reference="he_std",
+)

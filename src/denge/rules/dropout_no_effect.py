@@ -1,0 +1,48 @@
+"""The rule `dropout-no-effect`."""
+
+from collections.abc import Iterator
+
+from denge.probe import operations
+from denge.probe.measurements import Kind
+from denge.report.finding import Finding
+from denge.rules.evidence import Evidence
+from denge.rules.rule import Rule
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    run = evidence.run
+    all_seen = not any(op.kind is Kind.OPAQUE for op in run.ops)
+    for op in run.masks:
+        mask = op.mask
+        if mask is None or not mask.random or not op.signals:
+            continue
+        unused = all_seen and not run.consumers[op] and op not in run.outputs
+        if unused and mask.active and op.signals[0] in run.reaches_loss and op.kind is not Kind.WEIGHTED:
+            message = "The result of this dropout is thrown away, and the values go on without it."
+            yield RULE.finding("warning", op, message, "Use what it returns: x = dropout(x).")
+        elif not mask.active and mask.owner_training and op.inside_model and op.kind is Kind.DROPOUT:
+            message = f"This dropout of {mask.rate:g} is called with training=False while the model trains."
+            yield RULE.finding("warning", op, message, "Pass training=self.training.")
+        elif op.name in operations.RECURRENT and op.weights and op.weights.stacked == 1:
+            message = f"dropout={mask.rate:g} acts between stacked recurrent layers, and there is only one."
+            yield RULE.finding("warning", op, message, "Put an nn.Dropout after the layer instead.")
+
+
+_MODEL = (
+    "class Drop(nn.Module):\n"
+    "    def forward(self, x):\n"
+    "        {}F.dropout(x, 0.5, self.training)\n"
+    "        return x\n\n"
+    "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), Drop(), nn.Linear(64, 10))"
+)
+RULE = Rule(
+    name="dropout-no-effect",
+    lesson="regularisation",
+    summary="A dropout is written but drops nothing.",
+    explanation="Its result is discarded, it is told that the model is not training, or it is the dropout "
+    "argument of a recurrent layer that is not stacked. The model then overfits at any rate.",
+    wrong=_MODEL.format(""),
+    right=_MODEL.format("x = "),
+    find=find,
+    reference="dropout",
+)

@@ -1,0 +1,135 @@
+"""The measurements, with what several rules conclude from them."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import median
+
+from denge.probe.measurements import Criterion, Group, Kind, Measurements, Op, Pass
+from denge.rules.trunk import Trunk, find_trunk
+
+# Independent random weights measure 1 ± 0.05. The layers of pretrained models measure from 1.5 up.
+TRAINED_STRUCTURE = 1.4
+WORKING_LOSS = 0.5  # of chance
+
+
+@dataclass(frozen=True)
+class Evidence:
+    measured: Measurements
+
+    @property
+    def run(self) -> Pass:
+        return self.measured.first
+
+    @property
+    def awake(self) -> Pass:
+        """The pass to read gradients from: at first, a zero output layer hides them all."""
+        return self.measured.nudged or self.run
+
+    @cached_property
+    def criterion(self) -> Criterion | None:
+        found = [op.criterion for op in self.run.ops if op.criterion and op in self.run.reaches_loss]
+        return max(found, key=lambda c: c.value / c.chance, default=None)
+
+    @cached_property
+    def working(self) -> bool:
+        """The model already does the task, whatever its insides look like."""
+        return self.criterion is not None and self.criterion.value < WORKING_LOSS * self.criterion.chance
+
+    @cached_property
+    def trained(self) -> bool:
+        matrices = {op.weights.parameter: op.weights for op in self.run.layers if op.weights}
+        sizes = [
+            (self.run.parameters[name].size, weights.structure > TRAINED_STRUCTURE)
+            for name, weights in matrices.items()
+            if weights.units >= 16 and weights.copies == 0 and weights.layout != "embedding"
+        ]
+        return self.working or 2 * sum(size for size, shaped in sizes if shaped) > sum(s for s, _ in sizes)
+
+    @property
+    def adaptive(self) -> bool:
+        return self.measured.optimiser is not None and self.measured.optimiser.adaptive
+
+    @property
+    def plain_sgd(self) -> bool:
+        return self.measured.optimiser is not None and not self.measured.optimiser.adaptive
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        optimiser = self.measured.optimiser
+        return {name: group for group in (optimiser.groups if optimiser else ()) for name in group.parameters}
+
+    @cached_property
+    def whole_trunk(self) -> Trunk | None:
+        return find_trunk(self.run)
+
+    @cached_property
+    def trunk(self) -> Trunk | None:
+        """The trunk that the signal rules may judge: up to a deliberate zero, and only if it carries data."""
+        trunk = self.whole_trunk
+        if trunk is None or self.working or not 0 < trunk.start.level < math.inf:
+            return None
+        nudged = self.measured.nudged
+        silent = next((i for i, stage in enumerate(trunk.stages) if stage.signal.varying == 0), None)
+        if silent is None or nudged is None or self.trained:
+            return trunk
+        later = nudged.by_key.get(trunk.end.op.key)
+        revived = later is not None and later.signal is not None and later.signal.varying > 0
+        return replace(trunk, stages=trunk.stages[:silent]) if revived else trunk
+
+    @cached_property
+    def unavoidable_depth(self) -> int:
+        """The fewest hidden layers that the signal can pass through. Skip connections make it small."""
+        fewest: dict[Op, int] = {}
+        for op in self.run.ops:
+            if op.from_input:
+                before = min((fewest[parent] for parent in op.signals), default=0)
+                fewest[op] = before + (op.weights is not None)
+        return fewest[self.trunk.end.op] if self.trunk else 0
+
+    def outliers(self, factor: float) -> list[tuple[Op, str, float]]:
+        """Layers and norms whose weights are `factor` times those of their kind, or 1/`factor` of them."""
+        kinds: dict[str, dict[str, tuple[Op, float]]] = {}
+        for op in self.run.ops:
+            if op.weights is not None:
+                kind = "embedding" if op.weights.layout == "embedding" else "matrix"
+                kinds.setdefault(kind, {}).setdefault(op.weights.parameter, (op, op.weights.gain))
+            elif scale := norm_scale(op):
+                kinds.setdefault("norm", {}).setdefault(scale, (op, self.run.parameters[scale].rms))
+        found = []
+        for members in kinds.values():
+            sizes = sorted(size for _, size in members.values() if 0 < size < math.inf)
+            if len(sizes) < 2:
+                continue
+            usual = median(sizes[:-1] if factor > 1 else sizes[1:])
+            for name, (op, size) in members.items():
+                if (size / usual > factor) if factor > 1 else (size / usual < factor):
+                    found.append((op, name, size / usual))
+        return sorted(found, key=lambda entry: entry[0].index)
+
+
+def norm_scale(op: Op) -> str | None:
+    """The parameter that scales a norm's result, whether the norm is built in or written by hand."""
+    if op.norm is not None:
+        return op.norm.scale
+    if op.kind is Kind.AFFINE and op.name == "mul" and behind(op.signals[0]).kind is Kind.NORM:
+        return next((name for parent in op.parents for name in sorted(parent.made_from)), None)
+    return None
+
+
+def behind(op: Op, through: tuple[Kind, ...] = (Kind.RESHAPE, Kind.DROPOUT)) -> Op:
+    """The operation whose values `op` merely hands on."""
+    while op.kind in through and op.signals:
+        op = op.signals[0]
+    return op
+
+
+def feeding_layer(op: Op) -> Op | None:
+    """The nearest layer with weights before `op`."""
+    frontier, seen = op.signals, set()
+    while frontier:
+        if layers := [candidate for candidate in frontier if candidate.weights is not None]:
+            return max(layers, key=lambda layer: layer.index)
+        seen.update(frontier)
+        frontier = list({parent: 0 for each in frontier for parent in each.signals if parent not in seen})
+    return None

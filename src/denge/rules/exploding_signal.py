@@ -1,0 +1,107 @@
+"""The rule `exploding-signal`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from denge.probe.measurements import Kind
+from denge.report.finding import Finding
+from denge.rules.advice import rescale_advice
+from denge.rules.drift import blame
+from denge.rules.evidence import Evidence
+from denge.rules.non_finite import overflows_by_growth
+from denge.rules.rule import SIGNAL_CONSEQUENCES, Rule
+from denge.rules.trunk import Trunk
+
+# Growth from the input to the last hidden layer at which training began to fail. See docs/accuracy.md.
+GROWTH = 50.0
+GROWTH_UNDER_ADAM = 100.0
+GROWTH_UNDER_SGD_WITHOUT_NORMS = 12.0
+# A norm at the end hides the growth from the head, but not from the layers before it.
+GROWTH_BEFORE_A_NORM = 1e4
+HOPELESS = 1e4
+# In pretrained models of many kinds, no layer's weights were more than 40 times the median of their kind.
+OUT_OF_LINE = 100.0
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.trained and (findings := list(_out_of_line(evidence))):
+        yield from findings
+    elif (trunk := evidence.trunk) and len(trunk.stages) > 1:
+        yield from _along_trunk(evidence, trunk)
+
+
+def _along_trunk(evidence: Evidence, trunk: Trunk) -> Iterator[Finding]:
+    start = max(trunk.start.signal.rms, 1.0)
+    finite = [stage for stage in trunk.stages if stage.signal.finite and math.isfinite(stage.signal.rms)]
+    overflowed = overflows_by_growth(evidence)
+    peak = max(finite, key=lambda stage: stage.signal.rms)
+    if overflowed or (
+        peak.signal.rms > GROWTH_BEFORE_A_NORM * start and peak.depth > 2 and not evidence.trained
+    ):
+        end = peak
+    elif finite[-1].signal.rms > _limit(evidence) * start:
+        end = finite[-1]
+    else:
+        return
+    grown = replace(trunk, stages=trunk.stages[: trunk.stages.index(end) + 1])
+    fault = blame(evidence, grown, lambda stage: stage.signal.rms, growing=True)
+    yield RULE.finding(
+        "error" if overflowed or end.signal.rms > HOPELESS * start else "warning",
+        fault.at,
+        f"The signal grows {fault.pace}, from {trunk.start.signal.rms:.2g} at the input to "
+        f"{end.signal.rms:.2g}{', and then overflows' if overflowed else ''}. {fault.cause}",
+        fault.advice,
+        fault.paths,
+    )
+
+
+def _limit(evidence: Evidence) -> float:
+    if evidence.trained:
+        return HOPELESS
+    if evidence.adaptive:
+        return GROWTH_UNDER_ADAM
+    bare = not any(op.kind is Kind.NORM for op in evidence.run.ops)
+    return GROWTH_UNDER_SGD_WITHOUT_NORMS if evidence.plain_sgd and bare else GROWTH
+
+
+def _out_of_line(evidence: Evidence) -> Iterator[Finding]:
+    for op, name, ratio in evidence.outliers(OUT_OF_LINE):
+        advice = "Load this layer's trained weights again."
+        if op.weights is not None and op.weights.layout != "embedding":
+            advice += " If there are none: " + rescale_advice(evidence, [op])
+        size = f", and its output has size {op.signal.rms:.3g}" if op.signal else ""
+        yield RULE.finding(
+            "note" if _harmless(evidence, op.index) else "warning",
+            evidence.run.parameters[name].path,
+            f"The model looks trained, but {name} is {ratio:,.0f} times as large as is usual for such weights "
+            f"in it{size}. It drowns what is added to it, and its own steps are too small to matter.",
+            advice,
+        )
+
+
+def _harmless(evidence: Evidence, index: int) -> bool:
+    """A norm that keeps no statistics, straight after the layer, undoes any scale."""
+    following = evidence.run.consumers[evidence.run.ops[index]]
+    return all(op.norm is not None and op.norm.statistics is None for op in following)
+
+
+_MODEL = (
+    "hidden = [part for _ in range(8) for part in (nn.Linear(64, 64), nn.ReLU())]\n"
+    "model = nn.Sequential(*hidden, nn.Linear(64, 10))\n"
+    "for layer in hidden[::2]:\n"
+)
+RULE = Rule(
+    name="exploding-signal",
+    lesson="initialisation",
+    summary="The signal grows from layer to layer, or one layer of a trained model is far out of scale.",
+    explanation="Each layer multiplies the size of the signal by about std × √fan_in, so a scale a little too "
+    "large compounds. The first steps are then so large that training diverges. Residual branches at full "
+    "size do the same by addition. Large activations in a trained model are no fault, unless one layer's "
+    "weights are a hundred times those of the others.",
+    wrong=_MODEL + "    nn.init.normal_(layer.weight, std=0.5)",
+    right=_MODEL + '    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")',
+    find=find,
+    explains=SIGNAL_CONSEQUENCES,
+    reference="depth_stds",
+)

@@ -1,0 +1,32 @@
+"""The `ignore` argument."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from denge._errors import DengeError, did_you_mean
+from denge.report.finding import Finding
+from denge.rules.catalogue import rule_named
+
+
+@dataclass(frozen=True)
+class Ignored:
+    entries: tuple[tuple[str, str], ...] = ()  # a rule, and the module inside which it is ignored
+
+    def __contains__(self, finding: Finding) -> bool:
+        return any(
+            finding.rule == rule and (not path or f"{finding.where}.".startswith(f"{path}."))
+            for rule, path in self.entries
+        )
+
+
+def parse_ignore(ignore: str | Iterable[str], paths: Collection[str]) -> Ignored:
+    entries = []
+    for entry in [ignore] if isinstance(ignore, str) else ignore:
+        name, _, path = str(entry).partition(":")
+        rule_named(name)
+        if path and path not in paths:
+            raise DengeError(
+                f"ignore names the module {path!r}, which the model lacks.{did_you_mean(path, paths)}"
+            )
+        entries.append((name, path))
+    return Ignored(tuple(entries))

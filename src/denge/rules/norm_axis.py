@@ -1,0 +1,53 @@
+"""The rule `norm-axis`."""
+
+from collections.abc import Iterator
+
+from denge.report.finding import Finding
+from denge.rules.evidence import Evidence
+from denge.rules.rule import SIGNAL_CONSEQUENCES, Rule
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    for op in evidence.run.ops:
+        norm = op.norm
+        if norm is None or op not in evidence.run.reaches_loss or not op.inside_model:
+            continue
+        centres = norm.variety in ("layer", "group", "instance")
+        if (centres and norm.values <= 2) or (norm.variety == "rms" and norm.values == 1):
+            result = "the same for every input" if centres and norm.values == 1 else "nothing but a sign"
+            yield RULE.finding(
+                "error" if norm.values == 1 else "warning",
+                op,
+                f"This {norm.variety} norm takes each statistic over {norm.values} "
+                f"value{'s' * (norm.values > 1)}, so what comes out is {result}.",
+                "Remove it, or normalise over more values: a wider layer, or fewer groups.",
+            )
+        elif norm.mistaken_axis is not None and not evidence.working:
+            taken, features = norm.mistaken_axis
+            last = norm.variety in ("layer", "rms")
+            yield RULE.finding(
+                # Equal lengths are how the slip escapes a shape error. Unequal ones were chosen.
+                "warning" if taken == features else "note",
+                op,
+                f"This {norm.variety} norm takes {'the last axis' if last else 'axis 1'} (length {taken}) for "
+                f"the features, but the layer before it puts its {features} features "
+                f"{'on axis 1' if last else 'last'}.",
+                "Use nn.GroupNorm(1, channels), or move the channels last before the norm and back after it."
+                if last
+                else "Transpose to (batch, features, positions) before the norm and back after it.",
+            )
+
+
+_DATA = "targets, loss = torch.randn(128, 1), F.mse_loss\n"
+RULE = Rule(
+    name="norm-axis",
+    lesson="normalisation",
+    summary="A norm runs over one or two values, or over an axis that does not hold the features.",
+    explanation="One value minus its own mean is zero, and two normalised values are always ±1, so the signal "
+    "ends there. A norm on the wrong axis raises no error when the two lengths happen to be equal.",
+    wrong=_DATA + "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1), nn.LayerNorm(1))",
+    right=_DATA + "model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 1))",
+    find=find,
+    explains=SIGNAL_CONSEQUENCES,
+    reference="layernorm_forward",
+)

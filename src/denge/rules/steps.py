@@ -1,0 +1,21 @@
+"""How far the first step of SGD would move the hidden layers."""
+
+from denge.probe.measurements import Op
+from denge.rules.evidence import Evidence
+from denge.rules.trunk import Trunk
+
+PLAIN_DEPTH = 8  # shallower networks, and residual ones, survived first steps of any size that was tried
+
+
+def first_step(evidence: Evidence, trunk: Trunk) -> dict[Op, float]:
+    """Each hidden layer's step as a share of its weights, with momentum at full speed. Empty unless SGD."""
+    if not evidence.plain_sgd or evidence.trained or evidence.unavoidable_depth < PLAIN_DEPTH:
+        return {}
+    steps: dict[str, tuple[Op, float]] = {}
+    for layer in trunk.layers:
+        name = layer.weights.parameter if layer.weights else ""
+        parameter, group = evidence.run.parameters[name], evidence.groups.get(name)
+        if layer is not trunk.head and group and parameter.gradient and parameter.norm:
+            rate = group.learning_rate / max(1 - group.momentum, 0.01)
+            steps.setdefault(name, (layer, rate * parameter.gradient / parameter.norm))
+    return dict(steps.values())
