@@ -29,6 +29,10 @@ class Texts:
             entry = entry[name]
         return entry
 
+    @property
+    def root(self) -> "Texts":
+        return Texts(self.language)
+
     def under(self, key: str) -> "Texts":
         return Texts(self.language, (*self.prefix, *key.split(".")))
 

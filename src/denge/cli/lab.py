@@ -1,0 +1,34 @@
+"""`denge lab`."""
+
+import contextlib
+import errno
+import socket
+from typing import Annotated
+
+import typer
+
+from denge._errors import DengeError
+from denge._extras import needs_extra
+from denge.lab.texts import Language
+
+
+def lab(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port on 127.0.0.1; 0 takes any free one.")] = 8765,
+    lang: Annotated[Language, typer.Option(help="The language to open in.")] = "en",
+    browser: Annotated[bool, typer.Option(help="Open the lab in the default browser.")] = True,
+) -> None:
+    """Learn initialisation, normalisation and regularisation by moving them, in your browser."""
+    # The port comes first, so that a busy one is reported without waiting for the imports.
+    with _listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
+        with needs_extra("lab"):
+            from denge.lab.server import serve
+
+        serve(listener, f"http://127.0.0.1:{listener.getsockname()[1]}/?lang={lang}", browser)
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        cause = "is in use, perhaps by another lab" if error.errno == errno.EADDRINUSE else "cannot be opened"
+        raise DengeError(f"Port {port} {cause}. Choose another with --port, or --port 0 for any free one.") from error

@@ -1,0 +1,1 @@
+"""The playground: build a network, check it, train it, fix it."""

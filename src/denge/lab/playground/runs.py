@@ -1,0 +1,82 @@
+"""Training a recipe, as it is or after `denge.fix`, with a report every few steps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import denge
+from denge.lab.playground.datasets import PLANE, Data, load
+from denge.lab.playground.recipe import LEARNING_RATE, Recipe
+from denge.training.loop import mean_loss, train
+from denge.training.seeding import seeded
+
+STEPS, REPORT_EVERY = 1200, 40
+Kind = Literal["original", "fixed"]
+State = Literal["starting", "repairing", "training", "finished", "diverged", "stopped", "failed"]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The losses are in evaluation mode, at step 0 and at each report since."""
+
+    kind: Kind
+    state: State = "starting"
+    step: int = 0
+    learning_rate: float = LEARNING_RATE
+    train_losses: tuple[float, ...] = ()
+    val_losses: tuple[float, ...] = ()
+    accuracy: float = math.nan
+    boundary: Any = None  # the second class's probability over the plane, for two-dimensional data
+    changes: tuple[str, ...] = ()
+
+    @property
+    def under_way(self) -> bool:
+        return self.state in ("starting", "repairing", "training")
+
+
+def run_recipe(recipe: Recipe, kind: Kind) -> Iterator[Run]:
+    data, model, run = load(recipe.data), recipe.model(), Run(kind)
+    if kind == "fixed":
+        yield replace(run, state="repairing")
+        repair = denge.fix(
+            model, data.batches, loss=F.cross_entropy, optimizer=recipe.optimizer(model), progress=False
+        )
+        model = repair.model
+        run = replace(run, learning_rate=repair.learning_rate, changes=tuple(map(str, repair.changes)))
+
+    optimizer, batches = recipe.optimizer(model, run.learning_rate), cycle(data.batches)
+    with seeded(0):
+        run = _measured(replace(run, state="training"), model, data)
+        while run.state == "training":
+            yield run
+            losses = train(model, batches, optimizer, loss=F.cross_entropy, steps=REPORT_EVERY)
+            run = replace(run, step=run.step + len(losses))
+            run = _measured(run, model, data) if math.isfinite(losses[-1]) else replace(run, state="diverged")
+    yield run
+
+
+@torch.no_grad()
+def _measured(run: Run, model: nn.Module, data: Data) -> Run:
+    train_loss, val_loss = (mean_loss(model, [part], loss=F.cross_entropy) for part in (data.train, data.validation))
+    if not math.isfinite(train_loss + val_loss):
+        return replace(run, state="diverged")
+    model.eval()  # `train` switches it back
+    X, y = data.validation
+    boundary = None
+    if data.features == 2:
+        axis = torch.tensor(PLANE, dtype=torch.float32)
+        boundary = model(torch.cartesian_prod(axis, axis)).softmax(1)[:, 1].reshape(len(axis), -1).T.numpy()
+    return replace(
+        run,
+        state="finished" if run.step >= STEPS else "training",
+        train_losses=(*run.train_losses, train_loss),
+        val_losses=(*run.val_losses, val_loss),
+        accuracy=(model(X).argmax(1) == y).float().mean().item(),
+        boundary=boundary,
+    )

@@ -1,0 +1,56 @@
+"""A widget is a form of controls and a drawing that depends on nothing but their values."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from shiny.ui import Tag, TagChild, output_ui, tags
+
+from denge.lab.controls import Control, Settings, read_settings
+from denge.lab.texts import Texts
+
+
+@dataclass(frozen=True)
+class Widget:
+    """`draw` gets the texts under `figures.<name>`. A button returns the settings that it changes."""
+
+    name: str
+    controls: Sequence[Control]
+    draw: Callable[[Settings, Texts], TagChild]
+    buttons: Mapping[str, Callable[[Settings], Settings]] = field(default_factory=dict)
+
+    def html(self, texts: Texts) -> Tag:
+        buttons = [tags.button(texts(f"figures.buttons.{b}"), type="button", value=b) for b in self.buttons]
+        return self.form(
+            tags.h3(texts(f"figures.{self.name}.title")),
+            tags.p(texts(f"figures.{self.name}.task"), class_="task"),
+            tags.div(*(control.html(self.name, texts) for control in self.controls), class_="controls"),
+            tags.div(*buttons, class_="buttons") if buttons else None,
+        )
+
+    def form(self, *children: TagChild) -> Tag:
+        output = output_ui(f"{self.name}_view")
+        return tags.form(*children, output, id=self.name, class_="widget", autocomplete="off", aria_busy="true")
+
+    def read(self, request: Any) -> Settings | None:
+        return read_settings(self.controls, request.get("settings")) if isinstance(request, dict) else None
+
+    def respond(self, request: Any, texts: Texts) -> Tag:
+        """The drawing for `{"settings": …, "button": …}`, with what the button changed for the page to show."""
+        settings = self.read(request)
+        if settings is None or request.get("button") not in (None, *self.buttons):
+            return tags.p(texts("site.out_of_range"), class_="reading bad")
+        changes = self.buttons[request["button"]](settings) if request.get("button") else {}
+        sent_back = {c.name: c.encode(changes[c.name]) for c in self.controls if c.name in changes}
+        drawing = self.draw({**settings, **changes}, texts.under(f"figures.{self.name}"))
+        return tags.div(drawing, data_changes=json.dumps(sent_back))
+
+
+def preset(**settings: Any) -> Callable[[Settings], Settings]:
+    return lambda _: settings
+
+
+def advance(name: str, values: Sequence[float]) -> Callable[[Settings], Settings]:
+    """A button that moves a slider one place, and stops at its end."""
+    return lambda settings: {name: values[min(values.index(settings[name]) + 1, len(values) - 1)]}
