@@ -53,7 +53,12 @@ class Choice:
     def radio(self, widget: str, value: str, **attributes: str) -> Tag:
         checked = value == self.default
         return tags.input(
-            attributes, type="radio", id=f"{widget}-{self.name}-{value}", name=self.name, value=value, checked=checked
+            attributes,
+            type="radio",
+            id=f"{widget}-{self.name}-{value}",
+            name=self.name,
+            value=value,
+            checked=checked,
         )
 
     def html(self, widget: str, texts: Texts) -> Tag:

@@ -40,7 +40,9 @@ def page(name: str, language: Language) -> str:
 
     links = [link(to, texts(f"pages.{to}"), aria_current="page" if to == name else None) for to in PAGES]
     following = dict(zip(PAGES, list(PAGES)[1:], strict=False)).get(name)
-    switch = tags.a(Texts(other)("site.language"), href=f"?page={name}&lang={other}", lang=other, id="language")
+    switch = tags.a(
+        Texts(other)("site.language"), href=f"?page={name}&lang={other}", lang=other, id="language"
+    )
     document = tags.html(
         tags.head(
             tags.meta(charset="utf-8"),

@@ -25,6 +25,8 @@ def question(name: str, right: str) -> Question:
         if (answer := settings["answer"]) is None:
             return None
         verdict = texts.root("site.right" if answer == right else "site.wrong")
-        return reading(f"{verdict} {texts.root(f'quiz.{name}.{answer}.why')}", "good" if answer == right else "bad")
+        return reading(
+            f"{verdict} {texts.root(f'quiz.{name}.{answer}.why')}", "good" if answer == right else "bad"
+        )
 
     return Question(name, [Choice("answer", ("a", "b", "c"), None)], explain)

@@ -1,5 +1,6 @@
 """Serving the lab, on loopback only."""
 
+import gc
 import socket
 import threading
 import webbrowser
@@ -19,6 +20,7 @@ def serve(listener: socket.socket, address: str, open_browser: bool) -> None:
     torch.set_num_threads(1)  # the lab's networks are too small to gain from more
     prepare_workers()
     PLAYGROUND.respond({"settings": {}}, Texts("en"))  # a first check imports for seconds; no tab should wait
+    gc.freeze()  # or collections that walk all of PyTorch's objects would stall a redraw now and then
     # A web page elsewhere can point its own name at this machine; it must get no answer.
     app = TrustedHostMiddleware(create_app(), allowed_hosts=["127.0.0.1", "localhost"])
     print(f"The lab is at {address}  (Ctrl+C stops it)", flush=True)

@@ -31,13 +31,15 @@ class Widget:
 
     def form(self, *children: TagChild) -> Tag:
         output = output_ui(f"{self.name}_view")
-        return tags.form(*children, output, id=self.name, class_="widget", autocomplete="off", aria_busy="true")
+        return tags.form(
+            *children, output, id=self.name, class_="widget", autocomplete="off", aria_busy="true"
+        )
 
     def read(self, request: Any) -> Settings | None:
         return read_settings(self.controls, request.get("settings")) if isinstance(request, dict) else None
 
     def respond(self, request: Any, texts: Texts) -> Tag:
-        """The drawing for `{"settings": …, "button": …}`, with what the button changed for the page to show."""
+        """The drawing for `{"settings": …, "button": …}`, and the settings that the button changed."""
         settings = self.read(request)
         if settings is None or request.get("button") not in (None, *self.buttons):
             return tags.p(texts("site.out_of_range"), class_="reading bad")

@@ -39,7 +39,9 @@ def _same_gradient(settings: Settings, texts: Texts) -> TagChild:
     W = ref.constant_weights((4, 2), 0.5 if settings["start"] == "constant" else 0)
     for _ in range(settings["steps"]):
         W = ref.weight_decay_step(W, ref.numerical_gradient(loss, W), lr=0.1, lam=0)
-    return side_by_side(matrix(texts("weights"), W, 1), matrix(texts("gradient"), ref.numerical_gradient(loss, W), 1))
+    return side_by_side(
+        matrix(texts("weights"), W, 1), matrix(texts("gradient"), ref.numerical_gradient(loss, W), 1)
+    )
 
 
 @cache
@@ -52,7 +54,9 @@ def _learning_a_circle(start: str) -> tuple[Any, list[float], list[float]]:
     if start == "random":
         network = ref.Network([ref.random_weights(shape, "xavier", seed=rng) for shape in shapes], "tanh")
     else:
-        network = ref.Network([ref.constant_weights(s, 0.5 if start == "constant" else 0) for s in shapes], "tanh")
+        network = ref.Network(
+            [ref.constant_weights(s, 0.5 if start == "constant" else 0) for s in shapes], "tanh"
+        )
     weights, losses, accuracies = [], [], []
     for _ in range(MANY_STEPS[-1] + 1):
         weights.append(network.weights[0])
@@ -72,7 +76,9 @@ def _symmetry(settings: Settings, texts: Texts) -> TagChild:
     # Markers of different sizes, so that four units in one place can all be seen.
     for unit, (colour, marker) in enumerate(zip((BLUE, ORANGE, GREEN, PINK), "osD^", strict=True)):
         paths.plot(*weights[: step + 1, unit].T, color=colour, linewidth=1)
-        paths.plot(*weights[step, unit], marker, color=colour, markersize=20 - 4.5 * unit, fillstyle="none", mew=2)
+        paths.plot(
+            *weights[step, unit], marker, color=colour, markersize=20 - 4.5 * unit, fillstyle="none", mew=2
+        )
     curve = axes(texts("step"), texts("loss"), whole_x=True)
     curve.plot(losses[: step + 1], marker="o", markevery=[-1], **FIRST)
     curve.set(xlim=(-5, MANY_STEPS[-1] + 5), ylim=(0, 1))
@@ -96,7 +102,9 @@ def _draws() -> list[tuple[Any, Any]]:
         return torch.randn(shape, generator=generator).double().numpy()
 
     torch.empty(4, 2).uniform_(generator=generator)  # the example first builds a 2 → 4 layer
-    classic = [(normal(1, WIDTH), [normal(WIDTH, WIDTH).T for _ in range(CLASSIC_DEPTH)]) for _ in CLASSIC_RUNS]
+    classic = [
+        (normal(1, WIDTH), [normal(WIDTH, WIDTH).T for _ in range(CLASSIC_DEPTH)]) for _ in CLASSIC_RUNS
+    ]
     deeper = [normal(WIDTH, WIDTH) for _ in range(MAX_DEPTH - CLASSIC_DEPTH)]
     return [(x, np.array(weights + deeper)) for x, weights in classic]
 
@@ -107,6 +115,7 @@ def _signal(settings: Settings, texts: Texts) -> TagChild:
     weights = unit_weights[:depth] * settings["std"]
     signal = ref.signal_through_depth(x, weights, activation)
     stds = [float(a.std(ddof=1)) for a in signal]
+    opposite = ref.signal_through_depth(-x, weights, activation)[-1]
     gradients = [float(g.std(ddof=1)) for g in ref.gradient_through_depth(x, weights, activation)]
 
     ax = axes(texts("layer"), texts("std"), whole_x=True, log_y=True)
@@ -116,7 +125,7 @@ def _signal(settings: Settings, texts: Texts) -> TagChild:
     ax.set_ylim(min(0.02, *stds, *gradients) / 2, max(5, *stds, *gradients) * 2)
     shown = sorted({round(depth * share) for share in (0, 0.2, 0.5, 0.8, 1)})
     return [
-        _signal_reading(signal, activation, texts),
+        _signal_reading(signal, opposite, activation, texts),
         _trend("gradient", gradients[0] / gradients[-1], texts),
         side_by_side(chart(ax, texts("by_layer")), _histograms(signal[1:], activation, texts)),
         table(
@@ -127,12 +136,15 @@ def _signal(settings: Settings, texts: Texts) -> TagChild:
     ]
 
 
-def _signal_reading(signal: list[Any], activation: str, texts: Texts) -> Tag:
+def _signal_reading(signal: list[Any], opposite: Any, activation: str, texts: Texts) -> Tag:
+    """A steady std can hide two faults. `opposite` is what the last layer gives for the negated input."""
     if activation in BOUNDS:
         low, high = BOUNDS[activation]
         at_a_bound = np.mean(np.minimum(signal[-1] - low, high - signal[-1]) < 0.025 * (high - low))
         if at_a_bound > 0.5:
             return reading(texts("saturated", share=100 * at_a_bound), "bad")
+    if (signal[-1] - opposite).std() < 0.05 * signal[-1].std():
+        return reading(texts("collapsed"), "bad")
     return _trend("signal", signal[-1].std() / signal[0].std(), texts)
 
 

@@ -44,8 +44,12 @@ def _scale(settings: Settings, texts: Texts) -> TagChild:
     plain_stds = [a.std() for a in plain]
     ax.plot(layers, plain_stds, marker="s", markersize=4, label=texts("plain"), **SECOND)
     if (norm := settings["norm"]) != "none":
-        signal = ref.signal_through_depth(X, weights, "relu", norm, norm_first=settings["place"] == "before")[1:]
-        ax.plot(layers, [a.std() for a in signal], marker="o", markersize=4, label=texts("normalised"), **FIRST)
+        signal = ref.signal_through_depth(X, weights, "relu", norm, norm_first=settings["place"] == "before")[
+            1:
+        ]
+        ax.plot(
+            layers, [a.std() for a in signal], marker="o", markersize=4, label=texts("normalised"), **FIRST
+        )
     ax.set_ylim(min(0.1, *plain_stds) / 2, max(10, *plain_stds) * 2)
     return [
         side_by_side(
@@ -191,7 +195,9 @@ WIDGETS = [
         {
             "standard": preset(gamma1=1, beta1=0, gamma2=1, beta2=0),
             "moved": preset(gamma1=2, beta1=0, gamma2=1, beta2=5),
-            "undo": preset(gamma1=UNDOING_GAMMAS[0], beta1=MEANS[0], gamma2=UNDOING_GAMMAS[1], beta2=MEANS[1]),
+            "undo": preset(
+                gamma1=UNDOING_GAMMAS[0], beta1=MEANS[0], gamma2=UNDOING_GAMMAS[1], beta2=MEANS[1]
+            ),
         },
     ),
     Widget(

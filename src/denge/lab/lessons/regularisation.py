@@ -6,7 +6,7 @@ import numpy as np
 from shiny.ui import Tag, TagChild, tags
 
 from denge import reference as ref
-from denge.lab.charts import BLUE, FIRST, GREEN, GUIDE, ORANGE, SECOND, axes, chart, powers_of_ten
+from denge.lab.charts import BLUE, FIRST, GREEN, GUIDE, ORANGE, SECOND, axes, chart
 from denge.lab.controls import Choice, Settings, Slider
 from denge.lab.elements import facts, matrix, number, reading, side_by_side, superscript, table
 from denge.lab.quiz import question
@@ -54,7 +54,9 @@ def _polynomial(settings: Settings, texts: Texts) -> TagChild:
     ax.plot(DEGREES, [f.train_mse for f in fits], marker="o", label=words("training"), **FIRST)
     ax.plot(DEGREES, [f.val_mse for f in fits], marker="x", label=words("validation"), **SECOND)
     best = min(fits, key=lambda f: f.val_mse)
-    state = "good" if fit.val_mse < 1.5 * best.val_mse else "under" if fit.train_mse > best.train_mse else "over"
+    state = (
+        "good" if fit.val_mse < 1.5 * best.val_mse else "under" if fit.train_mse > best.train_mse else "over"
+    )
     return [
         reading(texts(state), "good" if state == "good" else "bad"),
         side_by_side(_curve(fit, texts), chart(ax, texts("errors"))),
@@ -65,9 +67,7 @@ def _polynomial(settings: Settings, texts: Texts) -> TagChild:
 def _ridge(settings: Settings, texts: Texts) -> TagChild:
     words = texts.root.under("figures.errors")
     fits, fit = [_fit(9, lam) for lam in LAMBDAS], _fit(9, settings["lam"])
-    ax = axes("λ", words("error"), log_y=True)
-    ax.set_xscale("log")
-    powers_of_ten(ax.xaxis)
+    ax = axes("λ", words("error"), log_x=True, log_y=True)
     ax.plot(LAMBDAS, [f.train_mse for f in fits], label=words("training"), **FIRST)
     ax.plot(LAMBDAS, [f.val_mse for f in fits], label=words("validation"), **SECOND)
     if fit.lam:
@@ -141,7 +141,9 @@ def _dropout(settings: Settings, texts: Texts) -> TagChild:
 def _overfitting_run() -> ref.History:
     rng = np.random.default_rng(0)
     X = rng.normal(size=(650, 10))
-    y = X[:, 0] + X[:, 1] + rng.normal(0, 0.8, len(X)) > 0  # the other eight features are there to be memorised
+    y = (
+        X[:, 0] + X[:, 1] + rng.normal(0, 0.8, len(X)) > 0
+    )  # the other eight features are there to be memorised
     network = ref.Network([ref.random_weights(shape, "he", seed=rng) for shape in ((64, 10), (2, 64))])
     return network.fit(X[:150], y[:150], X[150:], y[150:], lr=0.05, epochs=EPOCHS, batch_size=20)
 

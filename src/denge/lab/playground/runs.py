@@ -63,7 +63,9 @@ def run_recipe(recipe: Recipe, kind: Kind) -> Iterator[Run]:
 
 @torch.no_grad()
 def _measured(run: Run, model: nn.Module, data: Data) -> Run:
-    train_loss, val_loss = (mean_loss(model, [part], loss=F.cross_entropy) for part in (data.train, data.validation))
+    train_loss, val_loss = (
+        mean_loss(model, [part], loss=F.cross_entropy) for part in (data.train, data.validation)
+    )
     if not math.isfinite(train_loss + val_loss):
         return replace(run, state="diverged")
     model.eval()  # `train` switches it back

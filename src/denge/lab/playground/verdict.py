@@ -26,16 +26,20 @@ def _verdict(settings: Settings, texts: Texts) -> TagChild:
 
 
 def _finding(finding: "denge.Finding", texts: Texts) -> Tag:
-    lesson = RULES[finding.rule].lesson
+    rule = RULES[finding.rule]
+    lesson = rule.lesson
     link = tags.a(
         texts("lesson", name=texts.root(f"site.pages.{lesson}")), href=f"?page={lesson}&lang={texts.language}"
     )
+    advice = [
+        tags.pre(line.strip()) if line[:1] == " " else tags.p(line) for line in finding.advice.splitlines()
+    ]
     return tags.div(
         tags.strong(texts(finding.severity)),
         " ",
         tags.code(finding.rule),
-        tags.p(texts.entry("rules").get(finding.rule), " ", link),
-        in_english(tags.div(tags.p(finding.message), tags.p(finding.advice, class_="advice")), texts),
+        tags.p(texts.entry("rules").get(rule.name, rule.summary), " ", link),
+        in_english(tags.div(tags.p(finding.message), *advice), texts),
         class_="reading finding" + ("" if finding.severity == "note" else " bad"),
     )
 

@@ -15,7 +15,9 @@ SHADES = LinearSegmentedColormap.from_list("classes", ["#a6d0ec", "white", "#f5c
 
 
 def training_panel(texts: Texts) -> Tag:
-    buttons = [tags.button(texts(f"figures.buttons.{b}"), type="button", value=b) for b in ("train", "fix", "stop")]
+    buttons = [
+        tags.button(texts(f"figures.buttons.{b}"), type="button", value=b) for b in ("train", "fix", "stop")
+    ]
     task = texts("figures.training.task", steps=STEPS, batch=BATCH_SIZE, lr=LEARNING_RATE, momentum=MOMENTUM)
     return tags.section(
         tags.h3(texts("figures.training.title")),
@@ -27,33 +29,35 @@ def training_panel(texts: Texts) -> Tag:
 
 
 def show_runs(recipe: Recipe, runs: list[Run], texts: Texts) -> TagChild:
-    options = {name: texts(f"figures.options.{getattr(recipe, name)}") for name in ("data", "activation", "init", "norm")}
+    options = {
+        name: texts(f"figures.options.{getattr(recipe, name)}")
+        for name in ("data", "activation", "init", "norm")
+    }
     texts, data = texts.under("figures.training"), load(recipe.data)
     # One scale for both runs, cut off where a diverging loss would flatten everything else.
     highest = max((loss for run in runs for loss in run.val_losses + run.train_losses), default=0)
     top = 1.05 * np.clip(highest, np.log(data.classes), 3 * np.log(data.classes))
     return [
         tags.p(texts("recipe", **vars(recipe) | options), class_="task recipe"),
-        side_by_side(*(_show_run(run, data, top, texts) for run in runs)),
+        *(_show_run(run, data, top, texts) for run in runs),
     ]
 
 
 def _show_run(run: Run, data: Data, top: float, texts: Texts) -> Tag:
     state = texts(f"states.{run.state}", step=run.step, steps=STEPS)
-    panel = tags.div(
-        tags.h4(texts(run.kind)),
-        reading(state, "bad" if run.state in ("diverged", "failed") else "plain"),
-        class_=f"run {run.kind}",
-        data_state=run.state,
-    )
-    if run.val_losses and run.state != "diverged":
+    status = reading(state, "bad" if run.state in ("diverged", "failed") else "plain")
+    summary = tags.div(tags.div(tags.h4(texts(run.kind)), status), class_="summary")
+    panel = tags.div(summary, class_=f"run {run.kind}", data_state=run.state)
+    if not run.val_losses:
+        return panel
+
+    figures = side_by_side(_curves(run, top, texts))
+    panel.append(figures)
+    if run.state != "diverged":
         accuracy = texts.root("site.percent", value=100 * run.accuracy)
-        panel.append(facts((texts("accuracy"), accuracy), (texts("val_loss"), number(run.val_losses[-1]))))
-    if run.val_losses:
-        panel.append(_curves(run, top, texts))
-    if run.boundary is not None and run.state != "diverged":
-        panel.append(_boundary(run, data, texts))
-    if run.kind == "fixed" and run.val_losses:
+        summary.append(facts((texts("accuracy"), accuracy), (texts("val_loss"), number(run.val_losses[-1]))))
+        figures.append(None if run.boundary is None else _boundary(run, data, texts))
+    if run.kind == "fixed":
         panel.append(tags.p(texts("changed" if run.changes else "unchanged", lr=run.learning_rate)))
         panel.append(in_english(tags.ul(*map(tags.li, run.changes)), texts) if run.changes else None)
     return panel
@@ -63,8 +67,19 @@ def _curves(run: Run, top: float, texts: Texts) -> Tag:
     words = texts.root.under("figures.errors")
     ax = axes(texts("step"), texts("loss"), whole_x=True)
     steps = REPORT_EVERY * np.arange(len(run.val_losses))
-    for losses, label, style in ((run.train_losses, "training", FIRST), (run.val_losses, "validation", SECOND)):
-        ax.plot(steps, np.minimum(losses, top), marker="o", markevery=[-1], clip_on=False, label=words(label), **style)
+    for losses, label, style in (
+        (run.train_losses, "training", FIRST),
+        (run.val_losses, "validation", SECOND),
+    ):
+        ax.plot(
+            steps,
+            np.minimum(losses, top),
+            marker="o",
+            markevery=[-1],
+            clip_on=False,
+            label=words(label),
+            **style,
+        )
     ax.set(xlim=(0, STEPS + REPORT_EVERY), ylim=(0, top))
     return chart(ax, texts("curves"))
 
