@@ -1,0 +1,84 @@
+"""What holds on every page, in a browser."""
+
+import http.client
+
+from playwright.sync_api import expect
+
+PAGES = ["start", "initialisation", "normalisation", "regularisation", "playground", "glossary"]
+
+
+def test_the_whole_course_fits_a_phone_and_its_pictures_load(visit, language):
+    tab = visit("start", language, width=360)
+    for name in PAGES:
+        if name != "start":
+            tab.page.click(".next a")
+            tab.page.wait_for_url(f"**/?page={name}&lang={language}")
+            tab.settle()
+        assert tab.page.evaluate("document.documentElement.scrollWidth") <= 360, name
+        assert (
+            tab.page.evaluate(
+                "Promise.all([...document.images].map(i => i.decode().then(() => i.alt)))"
+            ).count("")
+            == 0
+        )
+        assert not tab.page.locator(".shiny-output-error").count()
+
+
+def test_one_switch_changes_the_language_and_keeps_the_page(visit):
+    page = visit("glossary").page
+    for link, language, term in [
+        ("Türkçe", "tr", "Aşırı öğrenme Overfitting"),
+        ("English", "en", "Overfitting Aşırı öğrenme"),
+    ]:
+        page.get_by_role("link", name=link).click()
+        expect(page.locator("html")).to_have_attribute("lang", language)
+        expect(page.locator("dt", has_text="Overfitting")).to_have_text(term)
+
+
+def test_an_unknown_address_gives_the_start_page_in_english(visit):
+    assert visit("nowhere", "de").text("h1").startswith("Why won't it train?")
+
+
+def test_the_keyboard_reaches_and_works_each_kind_of_control(visit):
+    tab = visit("normalisation")
+
+    def tab_to(selector, *keys):
+        for _ in range(30):
+            tab.page.keyboard.press("Tab")
+            if tab.page.locator(f"{selector}:focus").count():
+                break
+        for key in keys:
+            tab.page.keyboard.press(key)
+        tab.settle()
+        assert tab.page.locator(f"{selector}:focus").count(), "a redraw must leave the focus where it is"
+
+    tab_to("#scale-std", *["ArrowRight"] * 15)
+    tab.shows("scale", "6.327 8.882")
+    tab_to("#scale [name=norm]", "ArrowRight")
+    tab_to("#scale button", "Enter", "Space")
+    tab.shows("scale", "1.000 " * 10)
+    tab_to("#cells [name=cell]", "ArrowRight", "ArrowRight")
+    assert tab.text("#cells .lit:has(label)") == "3 30 8 -1"
+
+
+def test_the_server_refuses_a_value_that_the_control_does_not_offer(visit):
+    tab = visit("playground")
+    depth = tab.page.locator("#playground-depth")
+    depth.evaluate("slider => slider.max = 100000")
+    depth.fill("100000")
+    tab.settle()
+    tab.shows("playground", "outside the limits")
+    tab.press("training", "train")
+    tab.set("playground", depth=12)
+    assert tab.text("#playground_view code") == "vanishing-signal"
+    assert tab.text("#runs") == ""
+
+
+def test_the_server_answers_only_to_its_own_name(lab):
+    def status(host):
+        connection = http.client.HTTPConnection(lab.removeprefix("http://"))
+        connection.request("GET", "/", headers={"Host": host})
+        with connection.getresponse() as response:
+            return response.status
+
+    assert (status("localhost"), status("elsewhere.example")) == (200, 400)
