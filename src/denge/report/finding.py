@@ -20,6 +20,7 @@ class Finding:
     advice: str  # lines that start with spaces are code
     also: tuple[str, ...] = ()  # further places with the same fault
     consequences: tuple[str, ...] = ()  # the rules that this cause also trips
+    step: int | None = None  # where it starts, in a watched run
 
     @property
     def place(self) -> str:
@@ -28,6 +29,11 @@ class Finding:
         if len(self.also) > 2:
             return f"{here} and {len(self.also)} more, through {self.also[-1] or 'the model'}"
         return ", ".join([here, *(path or "the model" for path in self.also)])
+
+    @property
+    def origin(self) -> str:
+        """Where and, in a watched run, when it starts."""
+        return f"at {self.place}" + ("" if self.step is None else f", from step {self.step:,}")
 
     def __str__(self) -> str:
         from denge.report.terminal import finding_view, plain_text

@@ -17,3 +17,4 @@ class Layer:
     gradient: float | None  # the norm of its weight's gradient
     dead: float | None  # shares, in that activation
     saturated: float | None
+    update: float | None = None  # in a watched run, the size of a step as a share of the weights

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from denge._text import printable
 from denge.report import table
+from denge.report.plot import write_picture
 
 if TYPE_CHECKING:
     from denge.report.report import Report
@@ -32,7 +33,7 @@ def fragment(report: "Report") -> str:
 
 def _render(template: str, report: "Report") -> str:
     picture = io.BytesIO()
-    report.plot().savefig(picture, format="png", dpi=130)
+    write_picture(report, picture, "png")
     return _TEMPLATES.get_template(template).render(
         report=report,
         picture=base64.b64encode(picture.getvalue()).decode(),

@@ -1,72 +1,31 @@
-"""The signal and the gradient against depth."""
+"""The report as a picture."""
 
-import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import os
+import warnings
+from typing import IO, TYPE_CHECKING
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from denge._text import printable
+from denge.report.depth_plot import draw_depth
+from denge.report.run_plot import draw_run
+from denge.report.style import label
 
 if TYPE_CHECKING:
     from denge.report.report import Report
 
-# From the Okabe-Ito palette, which colour-blind readers can tell apart.
-BLUE, GREEN, GREY = "#0072B2", "#009E73", "#777777"
-COLOURS = {"error": "#D55E00", "warning": "#E69F00", "note": "#56B4E9"}
-MOST_MARKERS = 80
-
 
 def draw(report: "Report") -> Figure:
-    figure = Figure(figsize=(9, 5.2), layout="constrained")
-    above, below = figure.subplots(2, 1, sharex=True)
-    layers = report.layers
-    _line(above, [layer.std for layer in layers], "overall std", GREY, "--")
-    _line(above, [layer.signal for layer in layers], "part that depends on the input", BLUE, "-")
-    _line(below, [layer.gradient for layer in layers], "norm of the weight's gradient", GREEN, "-")
-    positions = {layer.path: number for number, layer in reversed(list(enumerate(layers, 1)))}
-    for finding in report.findings:
-        places = [positions[path] for path in (finding.where, *finding.also) if path in positions]
-        colour = COLOURS[finding.severity]
-        label = printable(f"{finding.rule} at {finding.where or 'the model'}")
-        if not places:  # it starts at no layer with weights, so only the legend can name it
-            above.plot([], [], "s", color=colour, label=label)
-            continue
-        for axes in (above, below):
-            axes.axvline(places[0], color=colour, linewidth=2, label=label if axes is above else None)
-            axes.axvspan(min(places), max(places), color=colour, alpha=0.1, linewidth=0)
-    for axes, name in ((above, "Signal"), (below, "Gradient")):
-        _finish(axes, name)
-    below.set_xlabel("Layer with weights, in the order they run")
-    below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.suptitle(printable(f"{report.model}: {report.verdict}"), parse_math=False)
+    figure = Figure(figsize=(9, 5.2 if report.history is None else 6.6), layout="constrained")
+    if report.history is None:
+        draw_depth(figure, report)
+    else:
+        draw_run(figure, report, report.history)
+    figure.suptitle(f"{label(report.model)}: {report.verdict}")
     return figure
 
 
-def _line(axes: Axes, values: Sequence[float | None], label: str, colour: str, style: str) -> None:
-    shown = [value if value and math.isfinite(value) else math.nan for value in values]
-    marker = "o" if len(values) <= MOST_MARKERS else ""
-    axes.plot(range(1, len(values) + 1), shown, style, color=colour, marker=marker, markersize=3, label=label)
-    # A log scale has no place for these, so they are marked along its edges.
-    for name, height, symbol, chosen in (
-        ("zero", 0.03, "v", [n for n, value in enumerate(values, 1) if value == 0]),
-        ("not finite", 0.97, "x", [n for n, value in enumerate(values, 1) if not math.isfinite(value or 0)]),
-    ):
-        if chosen and style == "-":
-            edge = axes.get_xaxis_transform()
-            axes.plot(chosen, [height] * len(chosen), symbol, color=colour, transform=edge, label=name)
-
-
-def _finish(axes: Axes, name: str) -> None:
-    low, high = axes.dataLim.intervaly
-    low, high = (low, high) if 0 < low <= high < math.inf else (1.0, 1.0)
-    margin = max(3.0, (high / low) ** 0.08)  # so that a steady signal looks steady
-    axes.set_ylim(low / margin, high * margin)
-    axes.set_yscale("log")
-    axes.set_ylabel(name)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    for entry in axes.legend(fontsize="small", framealpha=0.85).get_texts():
-        entry.set_parse_math(False)
+def write_picture(report: "Report", target: os.PathLike[str] | IO[bytes], kind: str) -> None:
+    with warnings.catch_warnings():
+        # A name in a script that the font lacks is drawn as boxes, and stands in full in the table.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        draw(report).savefig(target, format=kind, dpi=130)

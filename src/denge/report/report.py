@@ -1,4 +1,4 @@
-"""The result of a check."""
+"""The result of a check, or of a watched run."""
 
 import json
 import math
@@ -13,6 +13,7 @@ from denge._errors import DengeError
 from denge._files import replacing
 from denge._skipped import Skipped
 from denge.report.finding import SEVERITIES, Finding
+from denge.report.history import History
 from denge.report.layer import Layer
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Report:
     findings: list[Finding]  # the root cause first
     layers: list[Layer]
     skipped: list[Skipped]
+    history: History | None = None  # of a watched run
 
     @property
     def ok(self) -> bool:
@@ -36,6 +38,8 @@ class Report:
 
     @property
     def verdict(self) -> str:
+        if self.history and not (self.findings or self.history.snapshots or self.history.curves):
+            return "nothing was examined"
         counts = {severity: sum(f.severity == severity for f in self.findings) for severity in SEVERITIES}
         parts = [f"{count} {severity}{'s' * (count > 1)}" for severity, count in counts.items() if count]
         return ", ".join(["no fault found", *parts] if self.ok else parts)
@@ -51,23 +55,30 @@ class Report:
         return {"version": FORMAT_VERSION, "ok": self.ok, **_plain(asdict(self))}
 
     def plot(self) -> "Figure":
-        """The signal and the gradient against depth, with the findings marked."""
+        """The signal and the gradient against depth, or a run's curves and heat maps, with the findings."""
         from denge.report.plot import draw
 
         return draw(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report whole or not at all, as .json, .html, .png or .svg."""
+        """Write the report whole or not at all, as .json, .html, .png or .svg.
+
+        Of the reports of a distributed run, only rank 0's is written.
+        """
         suffix = format_of(path)
+        if self.history and self.history.rank:
+            return
         with replacing(path) as draft:
             if suffix == ".json":
-                draft.write_text(json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n", "utf-8")
+                draft.write_text(json.dumps(self.to_dict(), indent=2) + "\n", "utf-8")
             elif suffix == ".html":
                 from denge.report.page import page
 
                 draft.write_text(page(self), "utf-8")
             else:
-                self.plot().savefig(draft, dpi=130)
+                from denge.report.plot import write_picture
+
+                write_picture(self, draft, suffix[1:])
 
     def __rich__(self) -> RenderableType:
         from denge.report.terminal import report_view

@@ -1,19 +1,36 @@
 """The table of layers, as text, for every renderer."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from denge.report.finding import Finding
 from denge.report.layer import Layer
 
-HEADINGS = ("layer", "type", "feeds", "weight std", "output std", "signal", "gradient", "off")
-LEGEND = "signal: the part of the output that depends on the input; off: dead or saturated"
+if TYPE_CHECKING:
+    from denge.report.report import Report
 
 
-def cells(layer: Layer) -> tuple[str, ...]:
-    numbers = (layer.weight_std, layer.std, layer.signal, layer.gradient)
+def headings(report: "Report") -> tuple[str, ...]:
+    measures = ("signal", "gradient", "update") if report.history else ("output std", "signal", "gradient")
+    return ("layer", "type", "feeds", "weight std", *measures, "off")
+
+
+def legend(report: "Report") -> str:
+    words = "signal: the part of the output that depends on the input; off: dead or saturated"
+    if report.history and report.history.snapshots:
+        step = report.history.snapshots[-1].step
+        return f"At step {step:,}. update: one step as a share of the weights;\n{words}"
+    return words
+
+
+def cells(report: "Report", layer: Layer) -> tuple[str, ...]:
+    if report.history:
+        numbers = (layer.weight_std, layer.signal, layer.gradient, layer.update)
+    else:
+        numbers = (layer.weight_std, layer.std, layer.signal, layer.gradient)
     off = max(layer.dead or 0.0, layer.saturated or 0.0)
     return (
-        layer.path or "(model)",
+        layer.path.replace("\n", "\\n") or "(model)",
         layer.type,
         layer.activation or "",
         *("" if number is None else f"{number:.3g}" for number in numbers),

@@ -51,8 +51,8 @@ def finding_view(finding: Finding) -> RenderableType:
         (finding.severity, _STYLES[finding.severity]),
         "  ",
         (finding.rule, "bold"),
-        "  at ",
-        text(finding.place),
+        "  ",
+        text(finding.origin),
     )
     message = finding.message
     if finding.consequences:
@@ -64,10 +64,12 @@ def report_view(report: "Report") -> RenderableType:
     parts: list[RenderableType] = [
         text(f"{report.model}: {report.verdict}", "bold green" if report.ok else "bold")
     ]
+    if report.history:
+        parts.append(text(report.history.summary))
     for finding in report.findings:
         parts += ["", finding_view(finding)]
     if report.layers:
-        parts += ["", _layer_table(report), Text(table.LEGEND, "dim")]
+        parts += ["", _layer_table(report), Text(table.legend(report), "dim")]
     if report.skipped:
         parts += [
             "",
@@ -79,7 +81,7 @@ def report_view(report: "Report") -> RenderableType:
 
 def _layer_table(report: "Report") -> Table:
     view = Table(box=None, pad_edge=False, header_style="dim")
-    for position, heading in enumerate(table.HEADINGS):
+    for position, heading in enumerate(table.headings(report)):
         if position == 0:
             view.add_column(heading, overflow="fold")
         else:
@@ -91,6 +93,6 @@ def _layer_table(report: "Report") -> Table:
             view.add_row(f"… {index - previous - 1} more", style="dim")
         layer = report.layers[index]
         style = _STYLES[marked[layer.path].severity] if layer.path in marked else ""
-        view.add_row(*map(text, table.cells(layer)), style=style)
+        view.add_row(*map(text, table.cells(report, layer)), style=style)
         previous = index
     return view

@@ -13,6 +13,7 @@ from denge.rules import (
     dead_units,
     decay_on_norm,
     decay_too_strong,
+    diverging,
     double_softmax,
     dropout_before_batchnorm,
     dropout_fixed_mask,
@@ -29,11 +30,15 @@ from denge.rules import (
     non_finite,
     norm_axis,
     norm_epsilon,
+    overfitting,
     penalty_no_gradient,
     redundant_bias,
     saturated_units,
     symmetric_units,
+    training_in_eval_mode,
+    underfitting,
     unregistered_parameter,
+    update_size,
     vanishing_gradient,
     vanishing_signal,
 )
@@ -75,7 +80,26 @@ BATCH_RULES: tuple[Rule, ...] = (
     dropout_before_batchnorm.RULE,
     first_loss.RULE,
 )
-RULES = {rule.name: rule for rule in BATCH_RULES}
+RUN_RULES: tuple[Rule, ...] = (
+    diverging.RULE,
+    training_in_eval_mode.RULE,
+    update_size.RULE,
+    overfitting.RULE,
+    underfitting.RULE,
+)
+# The batch rules that `watch` also applies, to each sampled step.
+SIGNAL_RULES: tuple[Rule, ...] = (
+    input_scale.RULE,
+    symmetric_units.RULE,
+    dead_units.RULE,
+    saturated_units.RULE,
+    exploding_signal.RULE,
+    vanishing_signal.RULE,
+    collapsed_signal.RULE,
+    exploding_gradient.RULE,
+    vanishing_gradient.RULE,
+)
+RULES = {rule.name: rule for rule in (*BATCH_RULES, *RUN_RULES)}
 
 
 def rule_named(name: str) -> Rule:

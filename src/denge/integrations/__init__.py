@@ -1,0 +1,1 @@
+"""Thin adapters between `denge.watch` and training frameworks."""

@@ -1,0 +1,1 @@
+"""watch(): the probe and the rules, over a run of training."""

@@ -1,0 +1,70 @@
+"""Notices steps that are taken in eval mode, and which layers that switches off."""
+
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
+from torch.optim import Optimizer
+
+from denge.monitor.updates import held_by
+from denge.probe.measurements import Pass
+from denge.rules.course import EvalSpell
+
+
+class Modes:
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._learners: dict[Optimizer, list[nn.Module]] = {}
+        self._dropouts: dict[str, None] = {}
+        self._switched_off: tuple[str, ...] = ()
+        self._first_step = self._latest_step = self._steps = 0
+
+    @property
+    def spell(self) -> EvalSpell | None:
+        return EvalSpell(self._first_step, self._steps, self._switched_off) if self._steps else None
+
+    def in_eval_at(self, step: int) -> bool:
+        return self._steps > 0 and self._latest_step == step
+
+    def note_step(self, optimizer: Optimizer, step: int) -> bool:
+        """Runs on every step, so it reads one flag where it can. Says whether a spell has just begun."""
+        if optimizer not in self._learners:
+            held = set(held_by(optimizer))
+            modules = self._model.modules()
+            self._learners[optimizer] = [m for m in modules if not held.isdisjoint(m.parameters(False))]
+        learners = self._learners[optimizer]
+        if not learners or learners[-1].training or any(module.training for module in learners):
+            return False
+        begun = not self.in_eval_at(step - 1) and not self.in_eval_at(step)
+        self._steps += not self.in_eval_at(step)
+        self._first_step, self._latest_step = self._first_step or step, step
+        return begun and not self._switched_off
+
+    def note_sample(self, run: Pass | None, in_eval: bool) -> None:
+        self._learners.clear()  # layers may have been frozen or thawed
+        if run is None:
+            paths = self._by_type() if in_eval else []
+        else:
+            # Only what lies after a weight that learns: a frozen trunk belongs in eval mode.
+            ops = [op for op in run.ops if op.requires_grad]
+            active = dict.fromkeys(op.path for op in ops if op.mask and op.mask.active and op.mask.random)
+            self._dropouts |= active
+            idle = [
+                op.path
+                for op in ops
+                if (op.mask and not op.mask.active)
+                or (op.norm and op.norm.statistics and not op.norm.uses_batch)
+            ]
+            # Hand-written dropout leaves no sign in eval mode, so it is known from earlier samples.
+            paths = [*idle, *(path for path in self._dropouts if path not in active)]
+        if in_eval and paths:
+            self._switched_off = tuple(dict.fromkeys(paths))
+
+    def _by_type(self) -> list[str]:
+        paths, learning = [], False
+        for path, module in self._model.named_modules():
+            learning = learning or any(parameter.requires_grad for parameter in module.parameters(False))
+            drops = isinstance(module, _DropoutNd) and module.p > 0
+            tracks = isinstance(module, _BatchNorm) and module.track_running_stats
+            if learning and (drops or tracks) and not module.training:
+                paths.append(path)
+        return paths

@@ -1,0 +1,91 @@
+"""Sees through what compilation, distribution and training frameworks wrap round models and optimisers."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._dynamo import OptimizedModule
+from torch.optim import Optimizer
+
+from denge._errors import DengeError
+
+
+def bare_model(model: nn.Module) -> nn.Module:
+    """The model as its author wrote it, whose paths have no `module.` or `_orig_mod.` before them."""
+    if isinstance(model, OptimizedModule):
+        return bare_model(model._orig_mod)
+    if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        return bare_model(model.module)
+    return model
+
+
+def one_model(models: Any) -> nn.Module:
+    """The bare model, or several in a list that numbers their paths."""
+    given = _listed(models)
+    if not given or not all(isinstance(each, nn.Module) for each in given):
+        raise DengeError(f"watch takes a torch.nn.Module, or a list of them, not {_described(given)}.")
+    bare = list(dict.fromkeys(map(bare_model, given)))
+    return bare[0] if len(bare) == 1 else Models(bare)
+
+
+class Models(nn.ModuleList):
+    """Several models watched as one."""
+
+
+def bare_optimizers(optimizers: Any) -> list[Optimizer]:
+    given = _listed(optimizers)
+    if not given or not all(isinstance(each, Optimizer) for each in given):
+        raise DengeError(
+            f"watch takes the optimiser that the loop steps, or a list of them, not {_described(given)}."
+        )
+    return list(dict.fromkeys(map(_bare_optimizer, given)))
+
+
+def _bare_optimizer(optimizer: Optimizer) -> Optimizer:
+    inner = getattr(optimizer, "optimizer", None)  # as in Accelerate and Lightning
+    return _bare_optimizer(inner) if isinstance(inner, Optimizer) else optimizer
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _described(values: list[Any]) -> str:
+    return " and ".join(f"a {type(value).__name__}" for value in values) or "an empty list"
+
+
+def is_compiled(models: Any) -> bool:
+    return any(
+        isinstance(module, OptimizedModule)
+        or module._compiled_call_impl is not None
+        or hasattr(vars(module).get("forward", getattr(type(module), "forward", None)), "get_compiler_config")
+        for model in _listed(models)
+        for module in model.modules()
+    )
+
+
+def is_sharded(model: nn.Module) -> bool:
+    fsdp = sys.modules.get("torch.distributed.fsdp")  # otherwise nothing is, and the import is slow
+    return any(map(_is_shard, model.parameters())) or (
+        fsdp is not None and any(isinstance(module, fsdp.FSDPModule) for module in model.modules())
+    )
+
+
+def _is_shard(tensor: Tensor) -> bool:
+    return hasattr(tensor, "to_local")
+
+
+def local(tensor: Tensor) -> Tensor:
+    """The values that this process holds. Nothing is asked of another rank."""
+    detached: Any = tensor.detach()
+    values: Tensor = detached.to_local() if _is_shard(detached) else detached
+    return values
+
+
+def scaler_is_stepping() -> bool:
+    """Whether an enabled `GradScaler` called the optimiser. It leaves no other sign of itself."""
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_code is not torch.amp.GradScaler.step.__code__:
+        frame = frame.f_back
+    return frame is not None and bool(frame.f_locals["self"].is_enabled())

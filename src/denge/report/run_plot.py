@@ -1,0 +1,95 @@
+"""The loss curves, and each layer's signal, gradient and update by step."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+
+from denge.report.history import History
+from denge.report.style import BLUE, COLOURS, GREEN, LARGEST, MOST_MARKERS, PURPLE, SMALLEST, finish, label
+
+if TYPE_CHECKING:
+    from denge.report.report import Report
+
+MEASURES = {"signal": "Signal", "gradient": "Gradient", "update": "Update ÷ weight"}
+MOST_NAMES = 12
+LOG_BEYOND = 30  # the ratio of the highest loss to the lowest
+_SHADES = colormaps["viridis"].with_extremes(bad="#e6e6e6", under="black", over=COLOURS["error"])
+
+
+def draw_run(figure: Figure, report: "Report", history: History) -> None:
+    grid = figure.add_gridspec(2, 1)
+    above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    _losses(above.subplots(), report, history)
+    paths = list(dict.fromkeys(layer.path for layer in report.layers))
+    if not paths or not history.snapshots:
+        below.text(0.5, 0.5, "No layer was sampled", ha="center")
+        return
+    panels = below.subplots(1, len(MEASURES), sharey=True)
+    for axes, measure in zip(panels, MEASURES, strict=True):
+        _heat_map(axes, history, measure, paths)
+    rows = _spread(len(paths), MOST_NAMES)
+    panels[0].set_yticks(rows, [label(paths[row] or "(model)", 28) for row in rows], fontsize="small")
+    panels[0].set_ylabel("Layer")
+    key = "Sampled step.   Black: zero.   Orange: not finite.   Grey: not measured."
+    below.supxlabel(key, fontsize="small")
+
+
+def _losses(axes: Axes, report: "Report", history: History) -> None:
+    shown: list[float] = []
+    for name, title, colour in (("train_loss", "training", BLUE), ("val_loss", "validation", PURPLE)):
+        if curve := history.curves.get(name):
+            values = np.clip(curve.values, -LARGEST, LARGEST)
+            marker, width = ("o", 1.6) if len(curve) <= MOST_MARKERS else ("", 1.0)
+            axes.plot(curve.steps, values, color=colour, marker=marker, ms=3, linewidth=width, label=title)
+            shown += list(values)
+    if not shown:
+        axes.text(0.5, 0.5, "No finite loss was logged", ha="center", transform=axes.transAxes)
+        axes.set(xlim=(0, max(history.steps, 1)), yticks=[])
+    elif min(shown) > SMALLEST and max(shown) > LOG_BEYOND * min(shown):
+        axes.set_yscale("log")
+    if best := history.best:
+        height = np.clip(best.val_loss, -LARGEST, LARGEST)
+        axes.plot(best.step, height, "*", color=GREEN, ms=14, zorder=3, label=f"best: epoch {best.epoch}")
+    for finding in report.findings:
+        if finding.step is not None:
+            name = f"{finding.rule}, from step {finding.step:,}"
+            axes.axvline(finding.step, color=COLOURS[finding.severity], linewidth=2, zorder=1, label=name)
+    axes.set_xlabel("Step")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    finish(axes, "Loss")
+
+
+def _heat_map(axes: Axes, history: History, measure: str, paths: list[str]) -> None:
+    columns: list[dict[str, float]] = [getattr(snapshot, measure) for snapshot in history.snapshots]
+    values = np.array([[column.get(path, math.nan) for column in columns] for path in paths])
+    missing = np.array([[path not in column for column in columns] for path in paths])
+    ordinary = np.isfinite(values) & (values > 0)
+    logs = np.log10(np.clip(values[ordinary], SMALLEST, LARGEST)) if ordinary.any() else np.zeros(1)
+    # At least two decades, so that a steady run looks steady.
+    middle, reach = (logs.max() + logs.min()) / 2, max((logs.max() - logs.min()) / 2, 1.0) * 1.001
+    low, high = 10 ** (middle - reach), 10 ** (middle + reach)
+    shown = np.where(ordinary, np.clip(values, SMALLEST, LARGEST), np.where(values == 0, low / 10, high * 10))
+    image = axes.imshow(
+        np.ma.masked_array(shown, missing),
+        _SHADES,
+        LogNorm(low, high),
+        aspect="auto",
+        interpolation="nearest",
+    )
+    bar = axes.figure.colorbar(image, ax=axes, pad=0.02)
+    bar.ax.tick_params(labelsize="small")
+    bar.ax.yaxis.set_minor_formatter(NullFormatter())
+    ticks = _spread(len(columns), 4)
+    axes.set_xticks(ticks, [f"{history.snapshots[tick].step:,}" for tick in ticks], fontsize="small")
+    axes.set_title(MEASURES[measure], fontsize="medium")
+
+
+def _spread(count: int, most: int) -> list[int]:
+    return sorted({round(position) for position in np.linspace(0, count - 1, min(count, most))})

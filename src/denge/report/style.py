@@ -1,0 +1,27 @@
+"""What the pictures share."""
+
+from matplotlib.axes import Axes
+
+from denge._text import printable
+
+# From the Okabe-Ito palette, which colour-blind readers can tell apart.
+BLUE, GREEN, PURPLE, GREY = "#0072B2", "#009E73", "#CC79A7", "#777777"
+COLOURS = {"error": "#D55E00", "warning": "#E69F00", "note": "#56B4E9"}
+MOST_MARKERS = 80
+# Matplotlib's ticks overflow near the ends of the range of floats.
+SMALLEST, LARGEST = 1e-100, 1e100
+
+
+def label(text: str, longest: int = 48) -> str:
+    """A user's name on one line, without its beginning if it is long, and never read as a formula."""
+    line = printable(text).replace("\n", "\\n")
+    line = line if len(line) <= longest else f"…{line[1 - longest :]}"
+    return line.replace("$", "\\$")
+
+
+def finish(axes: Axes, name: str) -> None:
+    axes.set_ylabel(name)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize="small", framealpha=0.85)

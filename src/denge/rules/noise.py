@@ -1,0 +1,32 @@
+"""Telling a curve's trend from its noise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The median size of a second difference of independent normal values, in their standard deviations.
+_SECOND_DIFFERENCE = 0.6745 * 6**0.5
+
+
+def jitter(values: Sequence[float]) -> float:
+    """The std of the noise from point to point. A trend, a jump or a few spikes do not count."""
+    return float(np.median(np.abs(np.diff(values, 2)))) / _SECOND_DIFFERENCE if len(values) > 2 else 0.0
+
+
+def wander(values: Sequence[float]) -> float:
+    """The std about a parabola, which also counts noise that lasts for several points."""
+    if len(values) < 4:
+        return 0.0
+    x = np.linspace(-1, 1, len(values))
+    residuals = np.asarray(values) - np.polyval(np.polyfit(x, values, 2), x)
+    return float(np.hypot.reduce(residuals) / (len(values) - 3) ** 0.5)
+
+
+def moving_means(values: Sequence[float], width: int) -> NDArray[np.float64]:
+    return np.convolve(values, np.full(width, 1 / width), mode="valid")
+
+
+def mostly_above(values: Sequence[float]) -> float:
+    """The level that three quarters of the values reach, which a spike does not move."""
+    return sorted(values)[(len(values) - 1) // 4]

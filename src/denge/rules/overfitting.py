@@ -1,0 +1,110 @@
+"""The rule `overfitting`."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+
+from denge._skipped import Skipped
+from denge.report.finding import Finding
+from denge.rules.course import Course, recent_level
+from denge.rules.noise import jitter, mostly_above, moving_means, wander
+from denge.rules.rule import Rule, run_example
+
+FEWEST_POINTS = 5
+NOISE = 3.0  # standard deviations
+# A rise must also matter, as a share of the lowest loss and of an untrained model's. A classifier that is
+# nearly always right grows surer of its few errors, and its loss creeps up at no cost in accuracy.
+RISE, RISE_OF_UNTRAINED = 0.05, 0.03
+# With no rise: the share of what the model has learnt that holds for the training data alone.
+MEMORISED = 0.5
+LONG_STALL = 10  # validation losses
+ADVICE = (
+    "In this order:\n"
+    "1. Stop early, with watch(..., patience=5), run.should_stop and run.restore_best().\n"
+    "2. Add weight decay, or raise it:\n"
+    "    optimizer = torch.optim.AdamW(denge.decay_groups(model, 0.1))\n"
+    "3. Add dropout, or raise it. denge.tune searches the decay and the dropout for you.\n"
+    "4. Get more data, or augment what you have."
+)
+
+
+def find(course: Course) -> Iterator[Finding | Skipped]:
+    if skipped := course.lacks_curves(RULE.name, FEWEST_POINTS):
+        yield skipped
+    elif finding := _rises(course) or _stalls(course):
+        yield finding
+
+
+def _rises(course: Course) -> Finding | None:
+    values = course.val.values
+    width, recent = max(len(values) // 10, 1), max(len(values) // 10, 3)
+    means = moving_means(values, width)
+    lowest = int(means.argmin())
+    best, now = float(means[lowest]), mostly_above(values[-recent:])
+    since = values[max(min(lowest, len(values) - FEWEST_POINTS), 0) :]
+    noise = max(jitter(since), wander(since))
+    scale = max(course.untrained or 0.0, values[0] - best) if _comparable(course) else abs(values[0])
+    if now - best <= max(NOISE * noise, RISE * abs(best), RISE_OF_UNTRAINED * scale):
+        return None
+    step = course.val.steps[lowest + int(np.argmin(values[lowest : lowest + width]))]
+    then, later = _train_level_at(course, step), recent_level(course.train)
+    if later >= then:
+        return None
+    message = (
+        f"The validation loss has risen from {min(values):.3g} to {values[-1]:.3g}, where its noise is "
+        f"{noise:.1g}, while the training loss fell from {then:.3g} to {later:.3g}. The model is learning "
+        "its training samples by heart."
+    )
+    return RULE.finding("warning", "", message, ADVICE, step=step)
+
+
+def _stalls(course: Course) -> Finding | None:
+    values, untrained = course.val.values, course.untrained
+    half = len(values) // 2
+    if untrained is None or not _comparable(course) or half < LONG_STALL:
+        return None
+    train, val = recent_level(course.train), min(values[half:])
+    still_falling = fmean(values[half : half + half // 2]) - fmean(values[half + half // 2 :])
+    if train > untrained / 2 or val - train < MEMORISED * (untrained - train):
+        return None
+    if still_falling > 0.01 * untrained:
+        return None
+    message = (
+        f"The validation loss has stalled at {recent_level(course.val):.3g}, while the training loss fell "
+        f"from {untrained:.3g} to {train:.3g}. Most of what the model has learnt holds for its training "
+        "samples alone."
+    )
+    return RULE.finding("warning", "", message, ADVICE, step=course.val.steps[half])
+
+
+def _comparable(course: Course) -> bool:
+    """The two losses began alike, so one is not a sum where the other is a mean."""
+    return course.untrained is not None and course.val.values[0] < 1.5 * course.untrained
+
+
+def _train_level_at(course: Course, step: int) -> float:
+    train = course.train
+    # By shares of the run, which also holds where the two are logged with no steps between.
+    position = int(np.searchsorted(train.steps, step * train.steps[-1] / max(course.val.steps[-1], 1)))
+    reach = len(train) // 40
+    return fmean(train.values[max(min(position, len(train) - 1) - reach, 0) : position + reach + 1])
+
+
+_SETUP = (
+    "inputs, targets = inputs[:128], targets[:128]\n"
+    "targets[:24] = 1 - targets[:24]  # some wrong labels\n"
+    "model = nn.Sequential(nn.Linear(8, 128), nn.ReLU(), nn.Linear(128, 2))\n"
+)
+RULE = Rule(
+    name="overfitting",
+    lesson="regularisation",
+    summary="The validation loss rises, or stalls far behind, while the training loss falls.",
+    explanation="A model with room to spare goes on to fit the noise in its training samples, and that makes "
+    "it worse on new ones. A rise counts only if it is three times the noise in the validation curve, lasts, "
+    "and is large enough to matter. A gap between the two losses is normal while both fall.",
+    wrong=run_example(_SETUP + "optimizer = torch.optim.AdamW(model.parameters(), 0.01, weight_decay=0)"),
+    right=run_example(_SETUP + "optimizer = torch.optim.SGD(model.parameters(), 0.1, weight_decay=0.05)"),
+    find_in_run=find,
+    reference="early_stopping",
+)
