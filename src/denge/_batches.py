@@ -58,7 +58,7 @@ def to_device(batch: Any, device: torch.device) -> Any:
 
 
 def split_batch(batch: Any) -> tuple[Any, Any]:
-    """`(inputs, targets)` of a batch: a tensor, a mapping of keywords, or a sequence ending in the targets."""
+    """`(inputs, targets)` of a batch: a tensor, a mapping of keywords, or a sequence ending in targets."""
     if not isinstance(batch, list | tuple) or isinstance(batch, PackedSequence):
         return batch, None
     if len(batch) == 1:
@@ -88,7 +88,8 @@ def scalar_loss(value: Any) -> Tensor:
         )
     if value.numel() != 1:
         raise DengeError(
-            f"The loss has shape {tuple(value.shape)}, but must be a scalar. Reduce it, for example with .mean()."
+            f"The loss has shape {tuple(value.shape)}, but must be a scalar. Reduce it, for example with "
+            ".mean()."
         )
     return value.reshape(()) if value.dim() else value
 

@@ -145,13 +145,21 @@ def on_bench(task: Task) -> Iterator[Bench]:
         yield Bench(task, stack.enter_context(Guard(task.model)))
 
 
+class _ModulesOnly(Tracer):
+    """Knows which module runs, but leaves the operations alone: an unfilled parameter has no shape."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
 def _fill_lazy_layers(task: Task) -> None:
     modes = [(module, module.training) for module in task.model.modules()]
     try:
         with seeded(task.seed), Guard(task.model) as guard:
             bench = Bench(task, guard)
             bench.reset(training=False)  # so that a lazy batch norm keeps fresh statistics
-            bench.loss(Tracer(task.model)) if task.step else bench.forward(Tracer(task.model), task.inputs)
+            tracer = _ModulesOnly(task.model)
+            bench.loss(tracer) if task.step else bench.forward(tracer, task.inputs)
     finally:
         for module, training in modes:
             module.training = training

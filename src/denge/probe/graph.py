@@ -17,5 +17,21 @@ def activation_fed(run: Pass, layer: Op) -> Op | None:
     return None
 
 
+def fewest_layers(run: Pass) -> dict[Op, int]:
+    """For each value, the fewest layers on any way to it from the input. Skip connections keep it small."""
+    fewest: dict[Op, int] = {}
+    for op in run.ops:
+        if op.from_input:
+            # A mask comes straight from the input too, but is no short cut for the signal.
+            ways = [fewest[parent] for parent in op.signals if fewest[parent] or _joins_whole(parent, op)]
+            before = min(ways, default=0)
+            fewest[op] = before + (op.weights is not None)
+    return fewest
+
+
+def _joins_whole(parent: Op, op: Op) -> bool:
+    return op.name in ("cat", "concat") or (op.kind is Kind.SUM and parent.shape == op.shape)
+
+
 def _on_the_way(op: Op) -> bool:
     return op.kind in _ON_THE_WAY or op.pointwise_root is not None or "pool" in op.name

@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -61,6 +62,11 @@ class Guard:
             self._gradients.append((tensor, tensor.grad))
             tensor.grad = None
 
+    def release(self, tensors: Iterable[Tensor]) -> None:
+        """Let these tensors keep the values that they now have."""
+        released = {id(tensor) for tensor in tensors}
+        self._tensors = [entry for entry in self._tensors if id(entry[0]) not in released]
+
     def rewind(self) -> None:
         for container, saved in self._containers:
             if container or saved:
@@ -103,7 +109,7 @@ class Guard:
 
 
 def is_unfilled(module: nn.Module) -> bool:
-    return isinstance(module, nn.modules.lazy.LazyModuleMixin) and module.has_uninitialized_params()  # type: ignore[misc]
+    return isinstance(module, nn.modules.lazy.LazyModuleMixin) and module.has_uninitialized_params()
 
 
 def _refill(container: Any, saved: Any) -> None:

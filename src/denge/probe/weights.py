@@ -14,6 +14,7 @@ SAME_WITHIN = 1e-5  # of the largest unit's signature: float32 rounding, with ro
 UNITS_COMPARED = 256
 UNITS_ALIGNED = 48  # gives 1,128 pairs, which measures alignment to about 4%
 INPUTS_ALIGNED = 1024
+MIRRORED_FROM = 0.999
 
 
 def describe_weights(tracer: Tracer, use: WeightUse) -> Weights:
@@ -40,7 +41,9 @@ def measure_rows(ledger: Ledger, calls: list[Weights], rows: Tensor) -> None:
     repeats = (marks.diff() <= SAME_WITHIN * marks.abs().max()).sum()
     directions = nn.functional.normalize(sample[:UNITS_ALIGNED] - sample.mean(), dim=1, eps=1e-30)
     with torch.autocast(sample.device.type, enabled=False):
-        overlap = (directions @ directions.T).triu_(1).square_().sum()
+        overlaps = (directions @ directions.T).triu_(1).square_()
+    # Mirrored pairs and kernels with a centre alone are ways to start, and no sign of training.
+    overlap = overlaps.mul_(overlaps < MIRRORED_FROM).sum() * sample.any(0).sum()
     pairs = len(directions) * (len(directions) - 1) / 2
     size = rows.numel()
 
@@ -48,7 +51,7 @@ def measure_rows(ledger: Ledger, calls: list[Weights], rows: Tensor) -> None:
         for weights in calls:
             weights.rms = norm / size**0.5
             weights.copies = (repeats + 1) / units if repeats and weights.units > 1 else 0.0
-            weights.structure = overlap * width / pairs if pairs else 1.0
+            weights.structure = overlap / pairs if pairs else 1.0
 
     ledger.later(read, norm_of(rows), repeats, overlap)
 

@@ -20,12 +20,13 @@ def dormant_parameters(first: Pass) -> set[str]:
     zeros = {name for name, p in first.parameters.items() if p.trainable and p.norm == 0}
     copies = _hidden_copies(first)
     biases = {name for op in first.layers if op.weights for name in op.weights.biases}
-    if not copies and not (zeros - biases and _unreached(first)):
-        return set()
     repeated = {
         op.weights.parameter for op in first.layers if op.weights and op.weights.copies >= MANY_COPIES
     }
-    return zeros | repeated
+    # A constant output layer hides the gradient as a zero one does: a softmax's errors sum to zero.
+    constant = any(first.parameters[name].trainable for name in repeated - zeros)
+    waiting = copies or constant or (zeros - biases and _unreached(first))
+    return zeros | repeated if waiting else set()
 
 
 def nudge(bench: Bench, first: Pass) -> Pass | None:
@@ -53,7 +54,7 @@ def _steps(bench: Bench, first: Pass, dormant: set[str], quiet: bool) -> Pass:
         latest = recorder.finish_with(loss, gradients)
         history.append((len(_unreached(latest)), len(_hidden_copies(latest))))
         stuck = len(history) > 2 and history[-1] == history[-3]
-        if history[-1] == (0, 0) or stuck or len(history) > MOST_STEPS:
+        if (len(history) > 1 and history[-1] == (0, 0)) or stuck or len(history) > MOST_STEPS:
             return latest
         for name in dormant:
             measured, gradient = latest.parameters[name], gradients.get(name)

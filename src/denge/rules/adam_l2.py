@@ -31,8 +31,8 @@ RULE = Rule(
     lesson="regularisation",
     summary="Adam's weight_decay is an L2 penalty, which is not weight decay.",
     explanation="Under SGD, a penalty of ½λΣw² and multiplying the weights by 1 − lr × λ are the same step. "
-    "Under Adam they are not, because the penalty's gradient is rescaled with the rest. It still regularises, "
-    "so this is a note.",
+    "Under Adam they are not, because the penalty's gradient is rescaled with the rest. It still "
+    "regularises, so this is a note.",
     wrong=_MODEL.format("Adam"),
     right=_MODEL.format("AdamW"),
     find=find,

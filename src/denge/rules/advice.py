@@ -79,14 +79,14 @@ def _plain_line(weights: Weights, he: bool, std: float) -> str:
 
 
 def init_call(scheme: str, paths: list[str]) -> str:
-    return f"    denge.init_(model, inputs, {quoted(scheme)}, only={_path_list(paths)})"
+    return f"    denge.init_(model, inputs, {quoted(scheme)}, only={path_list(paths)})"
 
 
 def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _path_list(paths: list[str]) -> str:
+def path_list(paths: list[str]) -> str:
     """A list literal, or a comprehension where many paths differ in one evenly spaced number."""
     matches = [re.fullmatch(r"([A-Za-z_.]*)(0|[1-9][0-9]*)([\w.]*)", path) for path in paths]
     parts = [match.groups() for match in matches if match]

@@ -27,8 +27,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         yield RULE.finding(
             "warning",
             leak.op,
-            f"In eval mode, replacing half of the batch moved the outputs of the other half by {leak.moved:.1%}. "
-            f"The samples first mix at {leak.op.name}. A prediction will depend on what is batched with it.",
+            "In eval mode, replacing half of the batch moved the outputs of the other half by "
+            f"{leak.moved:.1%}. The samples first mix at {leak.op.name}. A prediction will depend on what is "
+            "batched with it.",
             _ADVICE.get(leak.op.name, _GENERAL),
         )
 
@@ -43,9 +44,9 @@ RULE = Rule(
     name="batch-leak",
     lesson="normalisation",
     summary="In eval mode, one sample's output depends on the other samples.",
-    explanation="A statistic over the wrong axis, or a sequence layer without batch_first, mixes samples. The "
-    "model may still learn, but its answers change with the batch and fail on one sample. The probe changes "
-    "some samples and watches the rest. Where the batch axis is uncertain, the rule is skipped.",
+    explanation="A statistic over the wrong axis, or a sequence layer without batch_first, mixes samples. "
+    "The model may still learn, but its answers change with the batch and fail on one sample. The probe "
+    "changes some samples and watches the rest. Where the batch axis is uncertain, the rule is skipped.",
     wrong=_MODEL.format(0),
     right=_MODEL.format(-1),
     find=find,

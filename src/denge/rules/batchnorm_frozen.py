@@ -22,9 +22,11 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield RULE.finding(
                 "warning",
                 op,
-                "This batch norm and everything before it is frozen, but it is in training mode: it normalises "
-                "by each batch and overwrites its running statistics, so the frozen part still changes.",
-                f"After every model.train(), put it back in eval mode:\n    model.get_submodule({quoted(op.path)}).eval()",
+                "This batch norm and everything before it is frozen, but it is in training mode: it "
+                "normalises by each batch and overwrites its running statistics, so the frozen part still "
+                "changes.",
+                "After every model.train(), put it back in eval mode:\n    "
+                f"model.get_submodule({quoted(op.path)}).eval()",
             )
         elif not norm.uses_batch and norm.pristine and op.signals[0].requires_grad:
             message = "This batch norm is in eval mode and has never seen data, so it normalises nothing."
@@ -39,8 +41,8 @@ RULE = Rule(
     name="batchnorm-frozen",
     lesson="normalisation",
     summary="A frozen batch norm still updates its running statistics.",
-    explanation="requires_grad_(False) freezes parameters, and running statistics are not parameters. Only eval "
-    "mode freezes those, and model.train() undoes it.",
+    explanation="requires_grad_(False) freezes parameters, and running statistics are not parameters. Only "
+    "eval mode freezes those, and model.train() undoes it.",
     wrong=_MODEL.format(""),
     right=_MODEL.format(".eval()"),
     find=find,

@@ -18,10 +18,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield RULE.finding(
                 "warning",
                 op,
-                f"momentum={norm.momentum:g} makes the running statistics {norm.momentum:.0%} those of the last "
-                "batch, so results in eval mode depend on which batch that was.",
-                "In PyTorch, momentum is the weight of the new value; in Keras and textbooks, of the old one. "
-                f"Use momentum={intended_momentum(norm.momentum):g}.",
+                f"momentum={norm.momentum:g} makes the running statistics {norm.momentum:.0%} those of the "
+                "last batch, so results in eval mode depend on which batch that was.",
+                "In PyTorch, momentum is the weight of the new value; in Keras and textbooks, of the old "
+                f"one. Use momentum={intended_momentum(norm.momentum):g}.",
             )
         elif norm.momentum == 0 and norm.pristine:
             message = "momentum=0 keeps the running statistics at 0 and 1, so eval mode does not normalise."
@@ -40,8 +40,9 @@ RULE = Rule(
     name="batchnorm-momentum",
     lesson="normalisation",
     summary="Batch norm's momentum is given as the weight of the old value, or is zero.",
-    explanation="PyTorch updates running = (1 − momentum) × running + momentum × batch. The 0.9 or 0.99 of other "
-    "frameworks therefore keeps almost nothing but the last batch: training looks fine and validation is noisy.",
+    explanation="PyTorch updates running = (1 − momentum) × running + momentum × batch. The 0.9 or 0.99 of "
+    "other frameworks therefore keeps almost nothing but the last batch: training looks fine and validation "
+    "is noisy.",
     wrong=_MODEL.format(0.99),
     right=_MODEL.format(0.01),
     find=find,

@@ -41,8 +41,9 @@ RULE = Rule(
     name="batchnorm-shared",
     lesson="normalisation",
     summary="One batch norm is applied to the outputs of different layers.",
-    explanation="A batch norm has one set of running statistics, so it can describe one place in the network. "
-    "Calling it twice on the output of the same layer, for real and fake samples or two views, is no finding.",
+    explanation="A batch norm has one set of running statistics, so it can describe one place in the "
+    "network. Calling it twice on the output of the same layer, for real and fake samples or two views, is "
+    "no finding.",
     wrong=_MODEL.format("first"),
     right=_MODEL.format("nn.BatchNorm1d(64)"),
     find=find,

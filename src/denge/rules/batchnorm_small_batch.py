@@ -20,16 +20,17 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             message = "This batch norm gets one value per channel, on which PyTorch raises in training mode."
         else:
             message = (
-                f"This batch norm takes its statistics over a batch of {norm.batch}: {norm.values} values per "
-                f"channel, worth about {norm.effective_samples:.0f} independent ones. Each sample's result "
-                f"{'depends heavily' if noisy else 'can depend'} on its neighbours, and differs in eval mode."
+                f"This batch norm takes its statistics over a batch of {norm.batch}: {norm.values} values "
+                f"per channel, worth about {norm.effective_samples:.0f} independent ones. Each sample's "
+                f"result {'depends heavily' if noisy else 'can depend'} on its neighbours, and differs in "
+                "eval mode."
             )
         yield RULE.finding(
             "error" if norm.values == 1 else "warning" if noisy else "note",
             op,
             message,
-            "If you train at this batch size, use nn.GroupNorm or nn.LayerNorm, or batches of 16 or more with "
-            "drop_last=True. Accumulating gradients does not help.",
+            "If you train at this batch size, use nn.GroupNorm or nn.LayerNorm, or batches of 16 or more "
+            "with drop_last=True. Accumulating gradients does not help.",
         )
 
 
@@ -41,9 +42,9 @@ RULE = Rule(
     name="batchnorm-small-batch",
     lesson="normalisation",
     summary="Batch norm estimates its statistics from too few values.",
-    explanation="A mean and a variance from a handful of samples are mostly noise; from two, every output is ±1. "
-    "The positions of a feature map count as further samples as far as they differ, so a small batch of large "
-    "maps is only a note.",
+    explanation="A mean and a variance from a handful of samples are mostly noise; from two, every output "
+    "is ±1. The positions of a feature map count as further samples as far as they differ, so a small batch "
+    "of large maps is only a note.",
     wrong=_MODEL.format("BatchNorm1d"),
     right=_MODEL.format("LayerNorm"),
     find=find,

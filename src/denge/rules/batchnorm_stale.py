@@ -31,10 +31,11 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         yield RULE.finding(
             "warning" if far and not _still_settling(norm) else "note",
             op,
-            f"The running statistics do not describe this batch: its std is {norm.std_ratio:.2g} times theirs, "
-            f"and its mean lies {norm.mean_shift:.2g} stds away. Eval mode will compute something else than "
-            "training mode, until they catch up.",
-            "Check that the preprocessing is the one the model was trained with. If it is, measure them again:\n"
+            f"The running statistics do not describe this batch: its std is {norm.std_ratio:.2g} times "
+            f"theirs, and its mean lies {norm.mean_shift:.2g} stds away. Eval mode will compute something "
+            "else than training mode, until they catch up.",
+            "Check that the preprocessing is the one the model was trained with. If it is, measure them "
+            "again:\n"
             "    torch.optim.swa_utils.update_bn(loader, model)",
         )
 
@@ -58,8 +59,8 @@ RULE = Rule(
     lesson="normalisation",
     summary="Batch norm's running statistics come from other data or other weights.",
     explanation="Eval mode normalises with the running statistics. If they were gathered under other "
-    "preprocessing, or before the weights were replaced or averaged, the model trains well and validates badly. "
-    "The moderate shift that fine-tuning on new data brings is a note.",
+    "preprocessing, or before the weights were replaced or averaged, the model trains well and validates "
+    "badly. The moderate shift that fine-tuning on new data brings is a note.",
     wrong=_MODEL.format("inputs * 58 + 120"),
     right=_MODEL.format("inputs"),
     find=find,

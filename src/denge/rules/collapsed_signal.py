@@ -42,7 +42,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         f"{share:.1%} of it depends on the input: all samples look alike."
     )
     if swamped:
-        message += f" A step of SGD moves the layers by {step:.2g} times their weights in all, which erases the rest."
+        message += (
+            f" A step of SGD moves the layers by {step:.2g} times their weights in all, which erases "
+            "the rest."
+        )
     advice = (
         f"Centre each layer on the data, which removes what all samples share:\n{init_call('auto', paths)}"
     )
@@ -64,9 +67,9 @@ RULE = Rule(
     name="collapsed-signal",
     lesson="initialisation",
     summary="The signal is large, but nearly the same for every input.",
-    explanation="Each ReLU or sigmoid adds a part that all samples share, and each bias adds more. Layer norm "
-    "keeps the overall size at one but does not remove that part, so a deep stack can look healthy while it "
-    "cannot tell its inputs apart.",
+    explanation="Each ReLU or sigmoid adds a part that all samples share, and each bias adds more. Layer "
+    "norm keeps the overall size at one but does not remove that part, so a deep stack can look healthy "
+    "while it cannot tell its inputs apart.",
     wrong=_MODEL + "    nn.init.normal_(layer.bias, std=0.5)",
     right=_MODEL
     + '    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")\n    nn.init.zeros_(layer.bias)',

@@ -15,7 +15,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield RULE.finding(
                 "note",
                 op,
-                f"weight_decay={group.weight_decay:g} also pulls this norm's scale towards zero, not towards one.",
+                f"weight_decay={group.weight_decay:g} also pulls this norm's scale towards zero, not towards "
+                "one.",
                 "Most recipes exempt scales and biases. Give the optimiser these groups:\n"
                 f"    denge.decay_groups(model, {group.weight_decay:g})",
             )

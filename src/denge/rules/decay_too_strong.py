@@ -30,8 +30,9 @@ def find(evidence: Evidence) -> Iterator[Finding | Skipped]:
         decay, shrink = group.weight_decay, group.learning_rate * group.weight_decay
         if group.decoupled and shrink >= SHRINK_PER_STEP * (1 - 1e-9):
             message = (
-                f"weight_decay={decay:g} at a learning rate of {group.learning_rate:g} takes {shrink:.1%} off "
-                f"every weight at every step, so what was learnt fades in about {max(1 / shrink, 1):.0f} steps."
+                f"weight_decay={decay:g} at a learning rate of {group.learning_rate:g} takes {shrink:.1%} "
+                f"off every weight at every step, so what was learnt fades in about {max(1 / shrink, 1):.0f} "
+                "steps."
             )
             advice = f"Use weight_decay={min(0.1, 1e-4 / group.learning_rate):.1g} or less"
         elif not group.decoupled and decay > PENALTY:
@@ -58,8 +59,8 @@ RULE = Rule(
     lesson="regularisation",
     summary="Weight decay outweighs the data.",
     explanation="Decay multiplies the weights by 1 − lr × λ at every step. If that pull is stronger than the "
-    "gradient, the weights go to zero and the loss stays at chance. SGD and Adam add it to the gradient; AdamW "
-    "applies it apart, which is why its usual values are a hundred times larger.",
+    "gradient, the weights go to zero and the loss stays at chance. SGD and Adam add it to the gradient; "
+    "AdamW applies it apart, which is why its usual values are a hundred times larger.",
     wrong=_MODEL.format("5.0"),
     right=_MODEL.format("5e-4"),
     find=find,

@@ -26,7 +26,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if before.name not in _NOT_AFTER[op.name] or op in evidence.run.hidden:
             continue
         if op.name == "nll_loss":
-            message = "nll_loss expects log-probabilities, but gets a softmax's, so its gradient fades where it errs."
+            message = (
+                "nll_loss expects log-probabilities, but gets a softmax's, so its gradient fades "
+                "where it errs."
+            )
             yield RULE.finding("error", before, message, "Use log_softmax in place of the softmax.")
             continue
         classes = (
@@ -38,7 +41,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             before,
             f"The output goes through {before.name} and then into {op.name}, which squashes it again. With "
             f"scores confined to between 0 and 1, the loss cannot fall below about {floor:.2f}.",
-            f"Remove the {before.name} and pass the raw scores. Apply it only where probabilities are needed.",
+            f"Remove the {before.name} and pass the raw scores. Apply it only where probabilities are "
+            "needed.",
         )
 
 
@@ -46,9 +50,9 @@ RULE = Rule(
     name="double-softmax",
     lesson="initialisation",
     summary="Probabilities go into a loss that expects raw scores.",
-    explanation="cross_entropy applies its own softmax, and binary_cross_entropy_with_logits its own sigmoid. "
-    "A second one flattens the gradient, so the loss creeps down to a floor, as if the weights were too small. "
-    "log_softmax before cross_entropy is harmless.",
+    explanation="cross_entropy applies its own softmax, and binary_cross_entropy_with_logits its own "
+    "sigmoid. A second one flattens the gradient, so the loss creeps down to a floor, as if the weights "
+    "were too small. log_softmax before cross_entropy is harmless.",
     wrong="model = nn.Sequential(nn.Linear(64, 10), nn.Softmax(dim=1))",
     right="model = nn.Sequential(nn.Linear(64, 10))",
     find=find,

@@ -26,8 +26,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield RULE.finding(
                 "note",
                 before,
-                f"This dropout raises the variance up to {1 / (1 - rates[before]):.2g} times in training only, "
-                f"and the batch norm at {op.path} records that variance for eval mode.",
+                f"This dropout raises the variance up to {1 / (1 - rates[before]):.2g} times in training "
+                f"only, and the batch norm at {op.path} records that variance for eval mode.",
                 "If validation is worse than expected, keep dropout after the last batch norm.",
             )
 
@@ -36,10 +36,12 @@ RULE = Rule(
     name="dropout-before-batchnorm",
     lesson="regularisation",
     summary="Dropout feeds a batch norm, whose running variance then includes its noise.",
-    explanation="Inverted dropout keeps the mean but raises the variance. In eval mode the noise is gone and the "
-    "running variance is too high. The cost is usually small, so this is a note.",
-    wrong="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Dropout(), nn.BatchNorm1d(64), nn.Linear(64, 10))",
-    right="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.BatchNorm1d(64), nn.Dropout(), nn.Linear(64, 10))",
+    explanation="Inverted dropout keeps the mean but raises the variance. In eval mode the noise is gone "
+    "and the running variance is too high. The cost is usually small, so this is a note.",
+    wrong="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Dropout(), nn.BatchNorm1d(64), "
+    "nn.Linear(64, 10))",
+    right="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.BatchNorm1d(64), nn.Dropout(), "
+    "nn.Linear(64, 10))",
     find=find,
     reference="dropout",
 )

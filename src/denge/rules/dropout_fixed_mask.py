@@ -19,8 +19,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield RULE.finding(
                 "warning",
                 op,
-                f"Two steps in a row dropped exactly the same {mask.rate:.0%} of the values. The network learns "
-                "to do without those, and meets them for the first time in eval mode.",
+                f"Two steps in a row dropped exactly the same {mask.rate:.0%} of the values. The network "
+                "learns to do without those, and meets them for the first time in eval mode.",
                 "Draw a new mask in every forward pass, and seed once, outside the model.",
             )
 

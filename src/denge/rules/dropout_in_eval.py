@@ -40,8 +40,9 @@ RULE = Rule(
     name="dropout-in-eval",
     lesson="regularisation",
     summary="Dropout stays on in eval mode.",
-    explanation="F.dropout assumes training=True, and attention applies whatever dropout_p it is given. Neither "
-    "knows the model's mode. Other sampling in eval mode, as in a variational autoencoder, is no finding.",
+    explanation="F.dropout assumes training=True, and attention applies whatever dropout_p it is given. "
+    "Neither knows the model's mode. Other sampling in eval mode, as in a variational autoencoder, is no "
+    "finding.",
     wrong=_MODEL.format(""),
     right=_MODEL.format(", training=self.training"),
     find=find,

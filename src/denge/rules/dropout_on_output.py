@@ -41,8 +41,8 @@ RULE = Rule(
     name="dropout-on-output",
     lesson="regularisation",
     summary="Dropout is applied to the predictions.",
-    explanation="Dropout teaches the next layer not to rely on any one unit. After the last layer there is no "
-    "next one: the right answer's score is zeroed at random, and the training loss cannot get low.",
+    explanation="Dropout teaches the next layer not to rely on any one unit. After the last layer there is "
+    "no next one: the right answer's score is zeroed at random, and the training loss cannot get low.",
     wrong="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10), nn.Dropout(0.5))",
     right="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Dropout(0.5), nn.Linear(64, 10))",
     find=find,

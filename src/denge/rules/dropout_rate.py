@@ -35,8 +35,8 @@ RULE = Rule(
     name="dropout-rate",
     lesson="regularisation",
     summary="Dropout removes nearly everything.",
-    explanation="In PyTorch p is the probability of dropping. The original paper and early TensorFlow give the "
-    "probability of keeping, so a rate copied from them is the wrong way round.",
+    explanation="In PyTorch p is the probability of dropping. The original paper and early TensorFlow give "
+    "the probability of keeping, so a rate copied from them is the wrong way round.",
     wrong=_MODEL.format(0.9),
     right=_MODEL.format(0.1),
     find=find,

@@ -30,10 +30,11 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield RULE.finding(
                 "warning",
                 op,
-                f"This mask drops {mask.rate:.0%} of the values, and the signal after it averages {ratio:.2f} "
-                "times what it does in eval mode. The next layer learns one scale and is tested on another.",
-                f"Divide the kept values by 1 − p = {1 - mask.rate:.2f} in training and leave eval mode alone, "
-                "or use nn.Dropout.",
+                f"This mask drops {mask.rate:.0%} of the values, and the signal after it averages "
+                f"{ratio:.2f} times what it does in eval mode. The next layer learns one scale and is tested "
+                "on another.",
+                f"Divide the kept values by 1 − p = {1 - mask.rate:.2f} in training and leave eval mode "
+                "alone, or use nn.Dropout.",
             )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
+from denge.probe.graph import fewest_layers
 from denge.probe.measurements import Criterion, Group, Kind, Measurements, Op, Pass
 from denge.rules.trunk import Trunk, find_trunk
 
@@ -80,12 +81,7 @@ class Evidence:
     @cached_property
     def unavoidable_depth(self) -> int:
         """The fewest hidden layers that the signal can pass through. Skip connections make it small."""
-        fewest: dict[Op, int] = {}
-        for op in self.run.ops:
-            if op.from_input:
-                before = min((fewest[parent] for parent in op.signals), default=0)
-                fewest[op] = before + (op.weights is not None)
-        return fewest[self.trunk.end.op] if self.trunk else 0
+        return fewest_layers(self.run)[self.trunk.end.op] if self.trunk else 0
 
     def outliers(self, factor: float) -> list[tuple[Op, str, float]]:
         """Layers and norms whose weights are `factor` times those of their kind, or 1/`factor` of them."""

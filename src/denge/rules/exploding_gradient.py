@@ -81,7 +81,7 @@ def _steps_too_far(evidence: Evidence, trunk: Trunk) -> Finding | None:
         return RULE.finding(
             "warning", small[0], message, rescale_advice(evidence, small), [op.path for op in small]
         )
-    advice = f"Divide the learning rate by {math.ceil(sum(steps.values()))}, or warm it up."
+    advice = f"Divide the learning rate by {sum(steps.values()):.2g}, or warm it up."
     return RULE.finding("warning", layers[0], message, advice, [layer.path for layer in layers])
 
 
@@ -90,9 +90,10 @@ RULE = Rule(
     name="exploding-gradient",
     lesson="normalisation",
     summary="The signal is steady, but the gradient grows from the output towards the input.",
-    explanation="A norm fixes the size of the signal, not of the gradient. Batch norm with ReLU multiplies the "
-    "gradient by about 1.2 in every layer, whatever the weights, so a deep stack without skip connections "
-    "cannot be trained at any one rate. Under SGD the rule also reports steps far larger than the weights.",
+    explanation="A norm fixes the size of the signal, not of the gradient. Batch norm with ReLU multiplies "
+    "the gradient by about 1.2 in every layer, whatever the weights, so a deep stack without skip "
+    "connections cannot be trained at any one rate. Under SGD the rule also reports steps far larger than "
+    "the weights.",
     wrong=_BLOCK + "model = nn.Sequential(*(block() for _ in range(40)), nn.Linear(64, 10))",
     right=_BLOCK
     + "class Residual(nn.Sequential):\n    def forward(self, x):\n        return x + super().forward(x)\n\n"

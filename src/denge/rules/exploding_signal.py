@@ -74,8 +74,8 @@ def _out_of_line(evidence: Evidence) -> Iterator[Finding]:
         yield RULE.finding(
             "note" if _harmless(evidence, op.index) else "warning",
             evidence.run.parameters[name].path,
-            f"The model looks trained, but {name} is {ratio:,.0f} times as large as is usual for such weights "
-            f"in it{size}. It drowns what is added to it, and its own steps are too small to matter.",
+            f"The model looks trained, but {name} is {ratio:,.0f} times as large as is usual for such "
+            f"weights in it{size}. It drowns what is added to it, and its own steps are too small to matter.",
             advice,
         )
 
@@ -95,10 +95,10 @@ RULE = Rule(
     name="exploding-signal",
     lesson="initialisation",
     summary="The signal grows from layer to layer, or one layer of a trained model is far out of scale.",
-    explanation="Each layer multiplies the size of the signal by about std × √fan_in, so a scale a little too "
-    "large compounds. The first steps are then so large that training diverges. Residual branches at full "
-    "size do the same by addition. Large activations in a trained model are no fault, unless one layer's "
-    "weights are a hundred times those of the others.",
+    explanation="Each layer multiplies the size of the signal by about std × √fan_in, so a scale a little "
+    "too large compounds. The first steps are then so large that training diverges. Residual branches at "
+    "full size do the same by addition. Large activations in a trained model are no fault, unless one "
+    "layer's weights are a hundred times those of the others.",
     wrong=_MODEL + "    nn.init.normal_(layer.weight, std=0.5)",
     right=_MODEL + '    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")',
     find=find,

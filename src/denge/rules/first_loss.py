@@ -29,8 +29,9 @@ def find(evidence: Evidence) -> Iterator[Finding | Skipped]:
     yield RULE.finding(
         "warning" if ratio > WARNING_FROM else "note",
         head or "",
-        f"The {criterion.measure} starts at {criterion.value:.3g}, {ratio:.3g} times the {criterion.chance:.3g} "
-        "of guessing. The first steps go to undoing that, and can be large enough to do harm.",
+        f"The {criterion.measure} starts at {criterion.value:.3g}, {ratio:.3g} times the "
+        f"{criterion.chance:.3g} of guessing. The first steps go to undoing that, and can be large enough to "
+        "do harm.",
         _advice(evidence, criterion, head),
     )
 
@@ -47,12 +48,16 @@ def _advice(evidence: Evidence, criterion: Criterion, head: Op | None) -> str:
         )
     name = head.weights.parameter
     if evidence.trained:
-        return "The model is confident and wrong. Check that the labels and preprocessing are those it was trained on."
+        return (
+            "The model is confident and wrong. Check that the labels and preprocessing are those it was "
+            "trained on."
+        )
     tied = any(op is not head and op.weights and op.weights.parameter == name for op in evidence.run.layers)
     std = head.weights.rms * min(0.3 / head.signal.rms, 1.0)
     cause = "It shares its weights with another layer, and its" if tied else "Its"
     return (
-        f"{cause} outputs have size {head.signal.rms:.2g}, so the model is sure of wrong answers. Start it small:\n"
+        f"{cause} outputs have size {head.signal.rms:.2g}, so the model is sure of wrong answers. Start it "
+        "small:\n"
         f"    nn.init.normal_(model.get_parameter({quoted(name)}), std={std:.2g})"
     )
 
@@ -62,8 +67,8 @@ RULE = Rule(
     name="first-loss",
     lesson="initialisation",
     summary="The loss starts far above what guessing would score.",
-    explanation="A fresh model should be unsure: a cross-entropy near ln(classes), or an error near the std of "
-    "the targets. A loss far above that means an output layer that is too large, or targets that are not "
+    explanation="A fresh model should be unsure: a cross-entropy near ln(classes), or an error near the std "
+    "of the targets. A loss far above that means an output layer that is too large, or targets that are not "
     "standardised. It is a note from three times chance and a warning from ten.",
     wrong=_MODEL + "nn.init.normal_(model[2].weight, std=1.0)",
     right=_MODEL + "nn.init.normal_(model[2].weight, std=0.02)",

@@ -30,8 +30,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield RULE.finding("warning", entering[0][0], message, "Pass a batch of real, varied samples.")
         return
     for layer, signal in entering:
-        if signal and (message := _fault(evidence, layer, signal)):
-            yield RULE.finding("warning", layer, message, ADVICE)
+        if signal and (fault := _fault(evidence, layer, signal)):
+            yield RULE.finding("warning", layer, fault, ADVICE)
 
 
 def _fault(evidence: Evidence, layer: Op, signal: Signal) -> str | None:

@@ -24,10 +24,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 def _disconnected(evidence: Evidence) -> Iterator[Finding]:
     run = evidence.run
     first_use: dict[str, Op] = {}
-    for op in run.ops:
-        if op.from_input or op.weights is not None:
-            for name in (name for parent in op.parents for name in parent.made_from):
-                first_use.setdefault(name, op)
+    for use in run.ops:
+        if use.from_input or use.weights is not None:
+            for name in (name for parent in use.parents for name in parent.made_from):
+                first_use.setdefault(name, use)
     missing = [name for name, p in run.parameters.items() if p.trainable and p.gradient is None and p.size]
     nothing_learns = not any(parameter.gradient is not None for parameter in run.parameters.values())
     in_output = ancestors(run.outputs)
@@ -159,9 +159,10 @@ RULE = Rule(
     name="no-gradient",
     lesson="initialisation",
     summary="A trainable parameter gets no gradient, or the optimiser does not hold it.",
-    explanation="A layer that is detached, rounded, thrown away, multiplied by a zero that never moves or left "
-    "out of the optimiser keeps its random start, which looks like bad initialisation. Frozen parameters are "
-    "no finding. Parts that may rest on purpose, such as an expert or another task's head, are a note.",
+    explanation="A layer that is detached, rounded, thrown away, multiplied by a zero that never moves or "
+    "left out of the optimiser keeps its random start, which looks like bad initialisation. Frozen "
+    "parameters are no finding. Parts that may rest on purpose, such as an expert or another task's head, "
+    "are a note.",
     wrong=_MODEL.format(".detach()"),
     right=_MODEL.format(""),
     find=find,

@@ -29,8 +29,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
                 # Equal lengths are how the slip escapes a shape error. Unequal ones were chosen.
                 "warning" if taken == features else "note",
                 op,
-                f"This {norm.variety} norm takes {'the last axis' if last else 'axis 1'} (length {taken}) for "
-                f"the features, but the layer before it puts its {features} features "
+                f"This {norm.variety} norm takes {'the last axis' if last else 'axis 1'} (length {taken}) "
+                f"for the features, but the layer before it puts its {features} features "
                 f"{'on axis 1' if last else 'last'}.",
                 "Use nn.GroupNorm(1, channels), or move the channels last before the norm and back after it."
                 if last
@@ -43,8 +43,8 @@ RULE = Rule(
     name="norm-axis",
     lesson="normalisation",
     summary="A norm runs over one or two values, or over an axis that does not hold the features.",
-    explanation="One value minus its own mean is zero, and two normalised values are always ±1, so the signal "
-    "ends there. A norm on the wrong axis raises no error when the two lengths happen to be equal.",
+    explanation="One value minus its own mean is zero, and two normalised values are always ±1, so the "
+    "signal ends there. A norm on the wrong axis raises no error when the two lengths happen to be equal.",
     wrong=_DATA + "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1), nn.LayerNorm(1))",
     right=_DATA + "model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 1))",
     find=find,

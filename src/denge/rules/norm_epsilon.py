@@ -41,8 +41,8 @@ RULE = Rule(
     name="norm-epsilon",
     lesson="normalisation",
     summary="A norm's epsilon is lost in the dtype, or is so large that it replaces the variance.",
-    explanation="The epsilon keeps a division by a tiny variance finite. float16 has no number below 6e-8, so "
-    "the common 1e-8 and 1e-12 protect nothing there. bfloat16 and autocast are safe.",
+    explanation="The epsilon keeps a division by a tiny variance finite. float16 has no number below 6e-8, "
+    "so the common 1e-8 and 1e-12 protect nothing there. bfloat16 and autocast are safe.",
     wrong=_MODEL.format("1e-12"),
     right=_MODEL.format("1e-5"),
     find=find,

@@ -55,8 +55,8 @@ RULE = Rule(
     name="penalty-no-gradient",
     lesson="regularisation",
     summary="A penalty on the weights is added to the loss but gives no gradient.",
-    explanation=".data, .detach(), .item() and torch.tensor() all give a number with no history. The loss looks "
-    "regularised, and the weights never feel it.",
+    explanation=".data, .detach(), .item() and torch.tensor() all give a number with no history. The loss "
+    "looks regularised, and the weights never feel it.",
     wrong=_MODEL.format(".data"),
     right=_MODEL.format(""),
     find=find,

@@ -34,8 +34,8 @@ RULE = Rule(
     name="redundant-bias",
     lesson="normalisation",
     summary="A bias just before batch norm has no effect.",
-    explanation="Batch norm and instance norm subtract each unit's mean, and any bias with it. The bias does no "
-    "harm, so this is a note.",
+    explanation="Batch norm and instance norm subtract each unit's mean, and any bias with it. The bias "
+    "does no harm, so this is a note.",
     wrong=_MODEL.format(""),
     right=_MODEL.format(", bias=False"),
     find=find,

@@ -39,8 +39,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     yield RULE.finding(
         "warning",
         first,
-        f"{share:.0%} of the values lie on the flat tails of the {op.function}, where under 2% of the gradient "
-        f"gets through.{size} {describe_scale(evidence, first)}",
+        f"{share:.0%} of the values lie on the flat tails of the {op.function}, where under 2% of the "
+        f"gradient gets through.{size} {describe_scale(evidence, first)}",
         rescale_advice(evidence, layers)
         if too_large
         else f"Centre and scale the layer on the data:\n{init_call('data', [first.path])}",

@@ -16,10 +16,11 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         yield RULE.finding(
             "error",
             path,
-            f"The forward pass uses {len(here)} trainable tensor{'s' * (len(here) > 1)} that model.parameters() "
-            f"does not list, so no optimiser or checkpoint sees {'them' if len(here) > 1 else 'it'}. "
-            f"The first is {what}, of shape {first.shape}.",
-            "Create layers in __init__, and keep several in an nn.ModuleList or nn.ModuleDict, not a list or dict."
+            f"The forward pass uses {len(here)} trainable tensor{'s' * (len(here) > 1)} that "
+            "model.parameters() does not list, so no optimiser or checkpoint sees "
+            f"{'them' if len(here) > 1 else 'it'}. The first is {what}, of shape {first.shape}.",
+            "Create layers in __init__, and keep several in an nn.ModuleList or nn.ModuleDict, not a list "
+            "or dict."
             if first.owner_type
             else "Wrap the tensor in nn.Parameter as the last step, after any .to() or arithmetic, and keep "
             "several in an nn.ParameterList.",
@@ -40,8 +41,8 @@ RULE = Rule(
     name="unregistered-parameter",
     lesson="initialisation",
     summary="The model uses weights that it does not list among its parameters.",
-    explanation="Layers in a plain list, layers made inside forward, and tensors that are not nn.Parameter all "
-    "run and get gradients, but are never updated, moved to a device or saved.",
+    explanation="Layers in a plain list, layers made inside forward, and tensors that are not nn.Parameter "
+    "all run and get gradients, but are never updated, moved to a device or saved.",
     wrong=_MODEL.format("[nn.Linear(64, 64)]"),
     right=_MODEL.format("nn.ModuleList([nn.Linear(64, 64)])"),
     find=find,

@@ -52,8 +52,8 @@ RULE = Rule(
     name="vanishing-gradient",
     lesson="initialisation",
     summary="The signal gets through, but the early layers get too little gradient to move.",
-    explanation="What counts is the gradient as a share of the weights. A norm hides weights that are far too "
-    "large from the forward pass, but doubling them halves their gradient and so quarters that share. A "
+    explanation="What counts is the gradient as a share of the weights. A norm hides weights that are far "
+    "too large from the forward pass, but doubling them halves their gradient and so quarters that share. A "
     "gradient that fades together with the signal is reported as vanishing-signal.",
     wrong=_MODEL + "nn.init.normal_(model[0].weight, std=20.0)",
     right=_MODEL + 'nn.init.kaiming_normal_(model[0].weight, nonlinearity="relu")',

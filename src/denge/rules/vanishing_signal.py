@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from denge._skipped import Skipped
-from denge.probe.measurements import Op
+from denge.probe.measurements import Kind, Op
 from denge.report.finding import Finding, Severity
+from denge.rules import collapsed_signal
 from denge.rules.advice import rescale_advice
 from denge.rules.drift import blame
 from denge.rules.evidence import Evidence, norm_scale
@@ -18,6 +19,7 @@ LEFT_UNDER_SGD = 0.015
 LEFT_UNDER_ADAM = 5e-5
 LEFT = 0.01  # with no optimiser given: four hidden ReLU layers at PyTorch's default keep 0.02, and pass
 HOPELESS = 1e-6
+HELD = 0.3  # a signal that keeps this size has not vanished, though it may have collapsed
 WIPED = 0.005  # of the usual size of such weights in a trained model
 
 
@@ -34,15 +36,25 @@ def _along_trunk(evidence: Evidence, trunk: Trunk) -> Iterator[Finding]:
     left = trunk.end.level / min(trunk.start.level, 1.0)
     if not left < LEFT_UNDER_SGD or (evidence.trained and left > LEFT_UNDER_ADAM):
         return
+    if _size_is_held_by_norms(trunk) and any(collapsed_signal.find(evidence)):
+        return
     limit = LEFT_UNDER_ADAM if evidence.adaptive else LEFT_UNDER_SGD if evidence.plain_sgd else LEFT
     severity: Severity = "error" if left < HOPELESS else "warning" if left < limit else "note"
     fault = blame(evidence, trunk, lambda stage: stage.level, growing=False)
-    message = f"The part of the signal that depends on the input shrinks {fault.pace}, to {left:.2g} of the input's."
+    message = (
+        f"The part of the signal that depends on the input shrinks {fault.pace}, to {left:.2g} of the "
+        "input's."
+    )
     if trunk.end.signal.rms > 10 * trunk.end.level:
         message += f" Constant offsets hide this: the overall size there is {trunk.end.signal.rms:.2g}."
     if severity == "note":
         message += " Adam can recover from this after a slow start; SGD hardly can."
     yield RULE.finding(severity, fault.at, f"{message} {fault.cause}", fault.advice, fault.paths)
+
+
+def _size_is_held_by_norms(trunk: Trunk) -> bool:
+    norms = [stage for stage in trunk.stages if stage.op.kind is Kind.NORM]
+    return len(norms) > 1 and trunk.end.signal.rms > HELD
 
 
 def _wiped(evidence: Evidence) -> Iterator[Finding]:
@@ -97,10 +109,11 @@ RULE = Rule(
     name="vanishing-signal",
     lesson="initialisation",
     summary="The part of the signal that depends on the input fades before it reaches the output.",
-    explanation="Weights that are too small shrink the signal in every layer, and the gradient with it. A ReLU "
-    "halves the variance, so even Xavier's scale fades; PyTorch's default is smaller still. The biases can "
-    "hold the overall size steady while every input maps to the same output, so the rule measures how much "
-    "each unit varies between samples. In a trained model it also reports one layer that has been wiped.",
+    explanation="Weights that are too small shrink the signal in every layer, and the gradient with it. A "
+    "ReLU halves the variance, so even Xavier's scale fades; PyTorch's default is smaller still. The biases "
+    "can hold the overall size steady while every input maps to the same output, so the rule measures how "
+    "much each unit varies between samples. In a trained model it also reports one layer that has been "
+    "wiped.",
     wrong=_MODEL + "    nn.init.xavier_normal_(layer.weight)",
     right=_MODEL + '    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")',
     find=find,

@@ -1,0 +1,67 @@
+"""`denge fix`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from denge._errors import DengeError
+from denge._files import check_writable, replacing
+from denge._text import printable
+from denge.cli._target import HELP, load_arguments, quiet_stdout
+from denge.cli.check import FINDINGS, KEYS
+
+FIX_KEYS = ("loss", "step", "optimizer", "keep", "restructure", "steps", "seed")
+WEIGHTS_FORMAT_VERSION = 1
+
+
+def fix(
+    target: Annotated[
+        str, typer.Argument(metavar="FILE.py:FUNCTION", help=f"{HELP} The dict may hold data.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.safetensors", help="Where to write the repaired weights.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Training steps for all trials.", show_default="1000")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="A module to leave alone. May be repeated.")
+    ] = None,
+) -> None:
+    """Repair a model's weights, and show by short trials that it learns."""
+    if out is not None and check_writable(out).suffix != ".safetensors":
+        raise DengeError(f"The weights are written as safetensors. End {out.name!r} in .safetensors.")
+    from safetensors.torch import save_model
+
+    from denge.cli._assumed_loss import AssumedLoss
+    from denge.repair.fixing import fix as run_fix
+    from denge.report.terminal import print_view
+
+    with quiet_stdout():
+        arguments = load_arguments(target, KEYS)
+        options = {key: arguments[key] for key in FIX_KEYS if key in arguments}
+        options |= {key: value for key, value in (("steps", steps), ("keep", keep)) if value is not None}
+        if not (options.get("loss") or options.get("step")):
+            options["loss"] = AssumedLoss()
+        repair = run_fix(arguments["model"], _data(arguments), **options)
+    print_view(Console(), repair._view(f"safetensors.torch.load_model(model, {str(out)!r})" if out else None))
+    if out is not None:
+        with replacing(out) as draft:
+            metadata = {"format": "pt", "denge_weights_version": str(WEIGHTS_FORMAT_VERSION)}
+            save_model(repair.model.cpu(), str(draft), metadata)
+        print(printable(f"\nWrote {out}."))
+    if not (repair.learns and repair.after.ok):
+        raise typer.Exit(FINDINGS)
+
+
+def _data(arguments: dict[str, Any]) -> Any:
+    from torch.utils.data import DataLoader
+
+    if "data" in arguments:
+        return arguments["data"]
+    inputs, targets = arguments["inputs"], arguments.get("targets")
+    if isinstance(inputs, DataLoader):
+        return inputs
+    return [inputs if arguments.get("step") else (inputs, targets)]

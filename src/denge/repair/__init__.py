@@ -1,0 +1,1 @@
+"""Initialisation schemes, init_() and fix()."""

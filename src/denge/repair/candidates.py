@@ -1,0 +1,170 @@
+"""Repaired copies of a model, in order of promise and smallest first."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from torch import nn
+
+from denge._errors import DengeError
+from denge.probe.bench import Task
+from denge.probe.tracer import owner_path
+from denge.repair.changes import Change
+from denge.repair.initialise import initialise, parameters_in
+from denge.repair.presumption import presumed_trained
+from denge.repair.restructure import insert_norms, mend_structure
+from denge.repair.settings import mend_settings, places, remeasure_statistics
+from denge.repair.trials import Gym
+from denge.report.finding import Finding
+from denge.report.report import Report
+from denge.rules.advice import path_list, quoted
+from denge.rules.evidence import Evidence
+from denge.training.copies import copy_model
+
+# Findings that mean a layer's values are lost, whatever they once were.
+BROKEN_LAYER = ("non-finite", "symmetric-units", "vanishing-signal", "exploding-signal", "dead-units")
+# Findings that new weights can mend, but that are no reason to give up trained ones.
+POOR_START = (
+    "collapsed-signal",
+    "vanishing-gradient",
+    "exploding-gradient",
+    "saturated-units",
+    "input-scale",
+    "first-loss",
+    "no-gradient",
+)
+OTHER_SCHEMES = ("data", "mirrored", "orthogonal")
+ROUNDS = 4  # one broken layer can hide the next
+
+
+@dataclass(frozen=True)
+class Candidate:
+    recipe: str
+    model: nn.Module
+    report: Report
+    evidence: Evidence
+    changes: list[Change] = field(default_factory=list)
+    edits: list[Change] = field(default_factory=list)  # those of the changes that no state_dict holds
+    code: list[str] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.report.findings if finding.severity != "note"]
+
+
+class Workshop:
+    def __init__(
+        self,
+        as_is: Candidate,
+        task: Task,
+        gym: Gym,
+        examine: Callable[[nn.Module], tuple[Report, Evidence]],
+        keep: list[str],
+    ) -> None:
+        self._as_is, self._task, self._gym, self._examine = as_is, task, gym, examine
+        model = as_is.model
+        self._kept = parameters_in(model, keep, "keep")
+        kept_modules = {module for path in keep for module in model.get_submodule(path).modules()}
+        self._free = {path for path, module in model.named_modules() if module not in kept_modules}
+        self.trained = presumed_trained(as_is.evidence)
+
+    def new_starts(self, base: Candidate, restructure: bool) -> Iterator[Candidate]:
+        everything = self._untrained(base.model)
+        faulty = self._faulty(base)
+        mended = None
+        if faulty - everything or 0 < 2 * len(faulty) <= len(everything):
+            mended = self._mend_faulty_layers(base, faulty)
+        if mended is not None:
+            yield mended[0]
+            faulty = mended[1]
+        for scheme in ("auto", *OTHER_SCHEMES):
+            repeated = scheme == "auto" and mended is not None and everything <= faulty
+            if not repeated and (started := self._started(base, scheme, everything | faulty)):
+                yield started
+                if restructure and scheme == "auto" and (normalised := self._with_norms(started)):
+                    yield normalised
+
+    def with_settings(self, restructure: bool) -> Candidate:
+        """The model with its weights as they are and the rest mended; the model as it is if nothing was."""
+        as_is = self._as_is
+        model = copy_model(as_is.model)
+        edits = list(mend_settings(model, as_is.faults, self._free))
+        if restructure:
+            edits += mend_structure(model, as_is.evidence.run, as_is.report.findings, self._changeable(model))
+        stale = any(finding.rule == "batchnorm-stale" for finding in as_is.faults)
+        mended = self._finished(
+            replace(as_is, recipe="settings", changes=edits, edits=edits), model, stale or edits
+        )
+        return mended if mended.changes else as_is
+
+    def _mend_faulty_layers(self, base: Candidate, faulty: set[str]) -> tuple[Candidate, set[str]] | None:
+        mended = None
+        for _ in range(ROUNDS):
+            started = self._started(base, "auto", faulty)
+            if started is None:
+                break
+            mended = replace(started, recipe="auto, faulty layers"), faulty
+            if self._faulty(started) <= faulty:
+                break
+            faulty = faulty | self._faulty(started)
+        return mended
+
+    def _started(self, base: Candidate, scheme: str, names: set[str]) -> Candidate | None:
+        if not names:
+            return None
+        model = copy_model(base.model)
+        try:
+            changes = [c for c in initialise(replace(self._task, model=model), scheme, names) if c.changed]
+        except DengeError:  # NaN from the source or from a part that must stay; the report tells of it
+            return None
+        if not changes:
+            return None
+        whole = all(name in names for name, p in model.named_parameters() if p.requires_grad)
+        paths = list(dict.fromkeys(change.where for change in changes))
+        only = "" if whole else f", only={path_list(paths)}"
+        code = f"denge.init_(model, inputs, {quoted(scheme)}{only}, seed={self._task.seed})"
+        return self._finished(
+            replace(base, recipe=scheme, changes=base.changes + changes, code=[code]), model
+        )
+
+    def _with_norms(self, base: Candidate) -> Candidate | None:
+        model = copy_model(base.model)
+        free = self._changeable(model) - self.trained
+        edits = list(insert_norms(model, base.evidence.run, free))
+        extended = replace(base, changes=base.changes + edits, edits=base.edits + edits)
+        try:
+            return self._finished(replace(extended, recipe="auto, norms inserted"), model) if edits else None
+        except DengeError:  # the forward pass reads an attribute of a layer that is now wrapped
+            return None
+
+    def _finished(self, draft: Candidate, model: nn.Module, changed: object = True) -> Candidate:
+        """Check `model`. Its running statistics come last, since every other change moves them."""
+        if not changed:
+            return draft
+        report, evidence = self._examine(model)
+        changes = draft.changes
+        if any(f.rule == "batchnorm-stale" and f.severity != "note" for f in report.findings):
+            changes = list(dict.fromkeys(changes + remeasure_statistics(model, self._gym, self._free)))
+            report, evidence = self._examine(model)
+        return replace(draft, model=model, report=report, evidence=evidence, changes=changes)
+
+    def _changeable(self, model: nn.Module) -> set[str]:
+        frozen = {owner_path(name) for name, p in model.named_parameters() if not p.requires_grad}
+        return self._free - frozen - {owner_path(name) for name in self._kept}
+
+    def _writable(self, model: nn.Module) -> set[str]:
+        return {name for name, p in model.named_parameters() if p.requires_grad} - self._kept
+
+    def _untrained(self, model: nn.Module) -> set[str]:
+        return {name for name in self._writable(model) if owner_path(name) not in self.trained}
+
+    def _faulty(self, candidate: Candidate) -> set[str]:
+        paths = set()
+        for finding in candidate.faults:
+            if finding.rule in BROKEN_LAYER:
+                paths |= {finding.where, *(set(finding.also) - self.trained)}
+            elif finding.rule in POOR_START:
+                paths |= set(places(finding)) - self.trained
+        # A layer without a module of its own, as in a fused attention, is found under its parameter's.
+        layers = [op.weights for op in candidate.evidence.run.layers if op.weights and op.path in paths]
+        paths |= {owner_path(weights.parameter) for weights in layers}
+        return {name for name in self._writable(candidate.model) if owner_path(name) in paths}

@@ -1,0 +1,57 @@
+"""What a repair did to each part of a model."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from rich.console import RenderableType
+from rich.table import Table
+
+from denge._text import printable
+from denge.report.terminal import plain_text, text
+
+WIDEST_PLACE = 44
+LONGEST_RUN = 3  # more layers with the same treatment print as one line
+
+
+@dataclass(frozen=True)
+class Change:
+    where: str  # a path as in named_modules()
+    what: str
+    changed: bool = True  # false for something that was left, and then `what` says why
+
+    def __str__(self) -> str:
+        return printable(f"{self.where or 'the model'}: {'' if self.changed else 'left: '}{self.what}")
+
+
+class Changes(list[Change]):
+    """A list that prints as a table."""
+
+    def __rich__(self) -> RenderableType:
+        table = Table.grid(padding=(0, 2))
+        table.add_column(overflow="fold", max_width=WIDEST_PLACE)
+        for row in self._rows():
+            table.add_row(*map(text, row))
+        return table if self else text("no changes")
+
+    def __repr__(self) -> str:
+        return plain_text(self.__rich__())
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows: list[tuple[str, str]] = []
+        for (what, changed), run in _runs(self):
+            places = [change.where or "the model" for change in run]
+            if len(places) > LONGEST_RUN:
+                places = [f"{places[0]} and {len(places) - 1} more, through {places[-1]}"]
+            rows += [(place, what if changed else f"left: {what}") for place in places]
+        return rows
+
+
+def _runs(changes: list[Change]) -> list[tuple[tuple[str, bool], list[Change]]]:
+    """Changes with the same treatment go together, where the first of them stands."""
+    order = {key: index for index, key in enumerate(dict.fromkeys(map(_treatment, changes)))}
+    ranked = sorted(changes, key=lambda change: order[_treatment(change)])
+    return [(key, list(run)) for key, run in groupby(ranked, _treatment)]
+
+
+def _treatment(change: Change) -> tuple[str, bool]:
+    return change.what, change.changed

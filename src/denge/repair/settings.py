@@ -1,0 +1,60 @@
+"""Repairs to what is not a weight: batch norm's momentum and running statistics, and dropout's rate."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
+
+from denge._batches import batch_loss
+from denge.repair.changes import Change
+from denge.repair.trials import Gym
+from denge.report.finding import Finding
+from denge.rules.batchnorm_momentum import intended_momentum
+from denge.rules.dropout_rate import HIGH, intended_rate
+from denge.training.seeding import seeded
+
+BATCHES_FOR_STATISTICS = 32
+
+
+def places(finding: Finding) -> tuple[str, ...]:
+    return (finding.where, *finding.also)
+
+
+def mend_settings(model: nn.Module, faults: Iterable[Finding], free: set[str]) -> Iterator[Change]:
+    """No state_dict holds these, so each change reads as an edit to the source."""
+    for finding in faults:
+        for path in filter(free.__contains__, places(finding)):
+            module = model.get_submodule(path)
+            if finding.rule == "batchnorm-momentum" and isinstance(module, _BatchNorm):
+                old, module.momentum = module.momentum or 0.0, intended_momentum(module.momentum or 0.0)
+                yield Change(path, f"momentum={module.momentum:g} in place of momentum={old:g}")
+            elif finding.rule == "dropout-rate" and isinstance(module, _DropoutNd) and module.p >= HIGH:
+                old, module.p = module.p, intended_rate(module.p)
+                yield Change(path, f"p={module.p:g} in place of p={old:g}")
+
+
+def remeasure_statistics(model: nn.Module, gym: Gym, free: set[str]) -> list[Change]:
+    """A plain average over a few batches, with the rest of the model as it is in eval mode."""
+    norms = {
+        path: module
+        for path, module in model.named_modules()
+        if isinstance(module, _BatchNorm) and module.track_running_stats and path in free
+        if all(parameter.requires_grad for parameter in module.parameters())
+    }
+    modes = [(module, module.training) for module in model.modules()]
+    momenta = [(norm, norm.momentum) for norm in norms.values()]
+    model.eval()
+    for norm in norms.values():
+        norm.reset_running_stats()
+        norm.momentum, norm.training = None, True
+    with seeded(gym.seed, gym.data), torch.set_grad_enabled(gym.step is not None):
+        for batch in islice(gym.data, BATCHES_FOR_STATISTICS):
+            batch_loss(model, batch, gym.loss, gym.step)
+    for norm, momentum in momenta:
+        norm.momentum = momentum
+    for module, training in modes:
+        module.training = training
+    return [Change(path, "running statistics measured again on the data") for path in norms]

@@ -1,0 +1,1 @@
+"""Models with a known right verdict. The expected rules are model-labelled."""

@@ -1,0 +1,233 @@
+import copy
+import itertools
+import threading
+from functools import cache
+
+import pytest
+import torch
+import torch.nn.functional as F
+from cases import mistakes
+from cases.case import dense, head, mlp
+from cases.state import state_of, values_of
+from outcomes import accuracy_after_training
+from population import OPTIMIZERS, digits
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import denge
+from denge import DengeError
+
+
+def batches(size=64):
+    x, y, _, _ = digits()
+    return list(zip(x.split(size), y.split(size), strict=True))[:-1]
+
+
+def fix(model, data=None, **options):
+    options = {"loss": F.cross_entropy, "optimizer": OPTIMIZERS["sgd"], "progress": False} | options
+    return denge.fix(model, batches() if data is None else data, **options)
+
+
+def changed_names(before, after):
+    old = values_of(before)
+    return {name for name, value in values_of(after).items() if value != old.get(name)}
+
+
+@cache
+def _trained():
+    model = mlp(3, nn.ReLU)
+    accuracy_after_training(model, "adam")
+    model.zero_grad()
+    return model
+
+
+def trained():
+    return copy.deepcopy(_trained())
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        mistakes.all_weights_zero,
+        mistakes.deep_relu_with_default_init,
+        mistakes.deep_sigmoid,
+        mistakes.raw_randn_matrices,
+        mistakes.negative_bias_before_functional_relu,
+        mistakes.parameter_never_filled,
+    ],
+)
+def test_a_network_that_would_not_train_trains(build):
+    model = build().model
+    before = state_of(model)
+    repair = fix(model, DataLoader(TensorDataset(*digits()[:2]), 64, shuffle=True))
+    assert state_of(model) == before
+    assert not repair.before.ok and repair.after.ok and repair.learns
+    assert sum(len(trial.losses) for trial in repair.trials) <= 1000
+    listed = {change.where for change in repair.changes}
+    assert {name.rpartition(".")[0] for name in changed_names(model, repair.model)} <= listed
+    model.load_state_dict(repair.model.state_dict())
+    assert accuracy_after_training(model, "sgd") > 0.9
+
+
+def test_the_printed_call_gives_the_same_weights():
+    model = mistakes.relu_with_xavier().model
+    repair = fix(model, steps=300)
+    (call,) = (line.strip() for line in str(repair).split("\n") if "denge.init_" in line)
+    exec(call, {"denge": denge, "model": model, "inputs": batches()[0][0]})
+    assert values_of(model) == values_of(repair.model)
+    assert len(repair.plot().axes[0].lines) == len(repair.trials) + 1
+
+
+def test_the_same_seed_gives_the_same_repair():
+    model = nn.Sequential(mistakes.tanh_with_small_weights().model, nn.Identity())
+    loader = DataLoader(TensorDataset(*digits()[:2]), 64, shuffle=True)
+    first, second = (fix(model, loader, steps=100) for _ in range(2))
+    assert first.trials == second.trials and values_of(first.model) == values_of(second.model)
+
+
+def test_a_sound_model_comes_back_unchanged():
+    model = mlp(2, nn.ReLU).eval()
+    repair = fix(model)
+    assert not repair.changes and values_of(repair.model) == values_of(model)
+    assert repair.model is not model and not repair.model.training
+    assert "unchanged" in str(repair)
+
+
+@pytest.mark.parametrize("std", [30.0, torch.nan])
+def test_a_trained_trunk_keeps_its_weights_when_the_head_is_broken(std):
+    model = trained()
+    model[6].weight.data = std * torch.randn(10, 64)
+    repair = fix(model)
+    assert changed_names(model, repair.model) == {"6.weight", "6.bias"} and repair.after.ok
+
+
+def test_what_looks_trained_is_named_and_left_even_where_nothing_helps():
+    model = trained()
+    for layer in model[:-1:2]:  # a few shared directions, as long training leaves
+        layer.weight.data += torch.randn(64, 2) @ torch.randn(2, 64) / 8
+    model[6].weight.data *= 1000
+    repair = fix(model, [(x, torch.randint(10, y.shape)) for x, y in batches()], steps=200)
+    assert repair.presumed_trained == ("0", "2", "4")
+    assert changed_names(model, repair.model) == {"6.weight", "6.bias"}
+    assert "Presumed trained" in str(repair)
+
+
+def test_frozen_and_kept_modules_are_left():
+    model = mistakes.relu_with_xavier().model
+    model[0].requires_grad_(False)
+    changed = changed_names(model, fix(model, keep=["4"], steps=300).model)
+    assert "2.weight" in changed and not {"0.weight", "0.bias", "4.weight", "4.bias"} & changed
+
+
+def test_settings_are_mended_and_printed_as_edits():
+    body = mistakes.with_batchnorm(momentum=0.99)
+    model = nn.Sequential(*body[:3], nn.Dropout(0.9), head())
+    repair = fix(model)
+    assert (repair.model[1].momentum, repair.model[3].p) == (0.01, 0.1) and repair.after.ok
+    assert "1: momentum=0.01 in place of momentum=0.99" in str(repair) and "3: p=0.1" in str(repair)
+    assert not changed_names(model, repair.model) and model[3].p == 0.9
+
+
+def test_stale_statistics_are_measured_again():
+    model = mistakes.running_statistics_from_other_data().model
+    repair = fix(model)
+    outputs = model[0](torch.cat([x for x, _ in batches()]))
+    torch.testing.assert_close(repair.model[1].running_mean, outputs.mean(0), atol=1e-4, rtol=0)
+    assert repair.after.ok and repair.model[1].momentum == 0.1
+    assert torch.equal(repair.model[0].weight, model[0].weight)
+
+
+@pytest.mark.parametrize(
+    ("build", "advice"),
+    [
+        (mistakes.softmax_before_cross_entropy, "Remove the softmax"),
+        (mistakes.functional_dropout_without_the_mode, "training=self.training"),
+    ],
+)
+def test_what_only_the_source_can_mend_is_listed(build, advice):
+    repair = fix(build().model, steps=400)
+    assert not repair.after.ok and advice in " ".join(str(repair).split()).partition("Left for you")[2]
+
+
+def test_it_says_so_when_nothing_helps():
+    noise = [(torch.randn(64, 64), (torch.rand(64) < 0.1).long()) for _ in range(160)]
+    repair = fix(nn.Sequential(dense(), nn.ReLU(), nn.Linear(64, 2)), noise)
+    assert not repair.learns and not repair.changes and "nothing helped" in str(repair)
+
+
+@pytest.mark.parametrize("rate", [1e-5, 30.0])
+def test_a_bad_learning_rate_is_replaced_by_one_that_trains(rate):
+    model = mlp(2, nn.ReLU)
+    repair = fix(model, optimizer=torch.optim.SGD(model.parameters(), lr=rate, momentum=0.9))
+    optimizer = torch.optim.SGD(repair.model.parameters(), lr=repair.learning_rate, momentum=0.9)
+    for x, y in batches() * 10:
+        optimizer.zero_grad()
+        F.cross_entropy(repair.model(x), y).backward()
+        optimizer.step()
+    assert (repair.model(digits()[2]).argmax(1) == digits()[3]).float().mean() > 0.9
+
+
+def test_restructure_swaps_a_starved_batch_norm_and_is_off_by_default():
+    model = mistakes.with_batchnorm()
+    assert isinstance(fix(model, batches(2), steps=200).model[1], nn.BatchNorm1d)
+    repair = fix(model, batches(2), steps=600, restructure=True)
+    assert isinstance(repair.model[1], nn.LayerNorm) and repair.after.ok
+
+
+def test_restructure_drops_a_cancelled_bias_without_changing_the_function():
+    model = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU(), head())
+    x = digits()[0]
+    for _ in range(60):
+        model(x)
+    repair = fix(model, restructure=True)
+    assert repair.model[0].bias is None
+    torch.testing.assert_close(repair.model.eval()(x), model.eval()(x), atol=1e-4, rtol=1e-4)
+
+
+def test_restructure_inserts_norms_where_values_alone_do_not_do():
+    model = mlp(4, nn.ReLU)
+    growing = [(x * 10.0 ** (index % 4), y) for index, (x, y) in enumerate(batches())]
+    repair = fix(model, growing, restructure=True)
+    assert repair.learns and sum(isinstance(module, nn.LayerNorm) for module in repair.model.modules()) == 4
+
+
+def test_dict_batches_from_an_endless_iterator_with_a_step():
+    data = ({"x": x, "y": y} for x, y in itertools.cycle(batches()))
+    step = lambda model, batch: F.cross_entropy(model(batch["x"]), batch["y"])
+    repair = fix(mistakes.relu_with_std_one_half().model, data, loss=None, step=step, steps=400)
+    assert repair.learns and repair.after.ok
+
+
+def test_one_batch_shows_only_memorising():
+    assert "memorising" in str(fix(mlp(2, nn.ReLU), batches()[:1], steps=100))
+
+
+def with_nan(position):
+    data = batches()
+    data[position] = (data[position][0] * torch.nan, data[position][1])
+    return data
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (lambda model: {"data": iter([])}, "no batches"),
+        (lambda model: {"data": with_nan(0)}, "Batch 1 of the data holds NaN"),
+        (lambda model: {"data": with_nan(4)}, "Batch 5 of the data holds NaN"),
+        (lambda model: {"loss": None}, "no loss to train on"),
+        (lambda model: {"loss": lambda o, t: F.cross_entropy(o, t) + model[0].weight.sum()}, "step="),
+        (lambda model: {"keep": ["nowhere"]}, "not a module"),
+        (lambda model: {"steps": 0}, "no room"),
+        (lambda model: setattr(model, "lock", threading.Lock()) or {}, "cannot be copied"),
+    ],
+)
+def test_bad_input_gets_an_error_with_the_cause(options, message):
+    model = mlp(2, nn.ReLU)
+    with pytest.raises(DengeError, match=message):
+        fix(model, **options(model))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_models_take_batches_from_the_cpu():
+    repair = fix(mistakes.deep_relu_with_default_init().model.cuda())
+    assert repair.learns and repair.after.ok and next(repair.model.parameters()).is_cuda

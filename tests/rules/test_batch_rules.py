@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import pytest
+
+import denge
+from denge.rules.catalogue import BATCH_RULES, RULES
+from denge.rules.manual import page
+from denge.rules.rule import EXAMPLE_SETUP
+
+
+def report_on(example):
+    scope = {}
+    exec(EXAMPLE_SETUP + example, scope)
+    return denge.check(**{name: scope[name] for name in ("model", "inputs", "targets", "loss", "optimizer")})
+
+
+@pytest.mark.parametrize("rule", BATCH_RULES, ids=lambda rule: rule.name)
+def test_the_wrong_example_trips_the_rule_and_the_right_one_passes(rule):
+    wrong, right = report_on(rule.wrong), report_on(rule.right)
+    assert wrong.findings[0].rule == rule.name, wrong
+    assert right.ok and rule.name not in [finding.rule for finding in right.findings], right
+
+
+def test_rules_point_to_methods_and_rules_that_exist():
+    assert [r.name for r in RULES.values() if r.reference and not hasattr(denge.reference, r.reference)] == []
+    assert {name for rule in RULES.values() for name in rule.explains} <= set(RULES)
+
+
+def test_the_manual_page_is_current():
+    manual = Path(__file__).parents[2] / "docs" / "rules.md"
+    assert manual.read_text("utf-8") == page() + "\n", "run `make docs`"

@@ -1,0 +1,98 @@
+import pytest
+import torch
+from cases import hidden_mistakes, mistakes, sound, sound_designs
+from cases.case import on_digits
+from cases.state import state_of
+from torch import nn
+
+import denge
+
+NOTES = {"redundant-bias", "decay-on-norm", "adam-l2", "dropout-before-batchnorm"}
+MISTAKES = [*mistakes.CASES, *hidden_mistakes.CASES]
+SOUND = [*sound.CASES, *sound_designs.CASES]
+
+
+def named(entry):
+    return entry.build.__name__
+
+
+def checked_without_a_trace(case):
+    before = state_of(case.model, case.inputs, case.targets)
+    report = case.check()
+    assert state_of(case.model, case.inputs, case.targets) == before
+    return report
+
+
+@pytest.mark.parametrize("entry", MISTAKES, ids=named)
+def test_a_mistake_leads_the_report_and_is_its_only_fault(entry):
+    report = checked_without_a_trace(entry.build())
+    first, *others = report.findings
+    assert first.rule in entry.rules, report
+    assert entry.where in (None, first.where), report
+    assert report.ok == (first.rule in NOTES), report
+    assert all(other.severity == "note" for other in others), report
+
+
+@pytest.mark.parametrize("entry", SOUND, ids=named)
+def test_a_sound_model_passes(entry):
+    report = checked_without_a_trace(entry.build())
+    assert report.ok, report
+
+
+def default_stack(depth):
+    return nn.Sequential(
+        *(p for _ in range(depth) for p in (nn.Linear(64, 64), nn.ReLU())), nn.Linear(64, 10)
+    )
+
+
+def test_adam_forgives_a_faint_signal_that_sgd_does_not():
+    case = on_digits(default_stack(7))
+    case.optimizer = torch.optim.Adam(case.model.parameters())
+    assert case.check().ok
+    case.optimizer = torch.optim.SGD(case.model.parameters(), lr=0.01, momentum=0.9)
+    assert case.check().findings[0].rule == "vanishing-signal"
+
+
+@pytest.mark.parametrize(
+    "entry", [e for e in MISTAKES if e.rules[0].endswith(("signal", "units"))], ids=named
+)
+def test_the_advised_init_call_mends_the_fault(entry):
+    case = entry.build()
+    finding = case.check().findings[0]
+    call = finding.advice.split("\n")[-1].strip()
+    assert call.startswith("denge.init_(model, inputs, ")
+    exec(call, {"denge": denge, "model": case.model, "inputs": case.inputs})
+    assert case.check().ok, case.check()
+
+
+@pytest.mark.parametrize(
+    ("entry", "name", "std"),
+    [
+        (mistakes.relu_with_xavier, "He's", (2 / 64) ** 0.5),
+        (mistakes.tanh_with_small_weights, "Xavier's", 1 / 8),
+    ],
+)
+def test_the_advice_names_the_scale_for_the_activation_and_its_plain_line_sets_it(entry, name, std):
+    case = entry()
+    finding = case.check().findings[0]
+    assert name in finding.advice and f"{std:.3g}" in finding.advice
+    (line,) = (line.strip() for line in finding.advice.split("\n") if line.startswith("    nn.init"))
+    exec(line, {"nn": nn, "model": case.model})
+    assert case.model.get_submodule(finding.where).weight.std().item() == pytest.approx(std, rel=0.05)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    "entry", [e for e in MISTAKES + SOUND if e.build.__module__.count("_") == 0], ids=named
+)
+def test_cuda_gives_the_verdict_of_the_cpu(entry):
+    case = entry.build()
+    on_cpu = case.check()
+    case.model.cuda()
+    if named(entry) in ("layers_in_a_plain_list", "same_seed_at_every_step"):
+        pytest.skip("the model holds tensors that .cuda() does not move")
+    generator = torch.cuda.get_rng_state()
+    on_gpu = checked_without_a_trace(case)
+    assert on_gpu.ok == on_cpu.ok, on_gpu
+    assert on_gpu.ok or on_gpu.findings[0].rule == on_cpu.findings[0].rule
+    assert torch.equal(generator, torch.cuda.get_rng_state())
