@@ -49,7 +49,8 @@ def test_the_verdict_follows_every_control_and_fix_makes_the_network_learn(visit
     assert scores(tab) == pytest.approx([50, 0.693], abs=1e-3)
     assert scores(tab, "fixed")[0] > 90
     assert tab.page.locator(".run img").count() == 4
-    assert tab.page.locator(".run.fixed li").count() > 0
+    assert tab.say(("made changes", "değişiklik yaptı")) in tab.text(".run.fixed")
+    assert "vanishing-signal" in tab.page.text_content(".run.fixed pre")
     assert tab.untouched() == {"training.stop"}
 
 
@@ -80,6 +81,14 @@ def test_stopping_one_tab_leaves_the_other_to_finish(visit, language):
     assert ended(other) == "finished"
     accuracy, loss = moons_trained_by_plain_pytorch()
     assert scores(other) == [pytest.approx(accuracy, abs=0.5), pytest.approx(loss, abs=2e-3)]
+
+
+def test_fix_trains_both_runs_and_says_what_it_could_not_mend(visit):
+    tab = visit("playground")
+    tab.set("playground", data="moons", depth=1, weight_decay=1)
+    tab.press("training", "fix")
+    assert (ended(tab), ended(tab, "fixed")) == ("finished", "finished")
+    assert "Left for you to mend: Weight decay shrinks" in tab.text(".run.fixed")
 
 
 def test_a_diverging_run_is_shown_as_such(visit, language):

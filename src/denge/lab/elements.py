@@ -49,7 +49,8 @@ def side_by_side(*children: TagChild) -> Tag:
     return tags.div(*children, class_="side-by-side")
 
 
-def in_english(content: Tag, texts: Texts) -> Tag:
-    """denge's own messages are in English only, so other languages get them folded away and marked."""
+def in_english(content: Tag, texts: Texts, *, folded: bool = False) -> Tag:
+    """denge's own messages are in English only, so other languages always get them folded and marked."""
     content.attrs["lang"] = "en"
-    return tags.details(tags.summary(texts.root("site.in_english")), content, open=texts.language == "en")
+    summary = tags.summary(texts.root("site.in_english"))
+    return tags.details(summary, content, open=texts.language == "en" and not folded)

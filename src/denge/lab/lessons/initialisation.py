@@ -159,7 +159,8 @@ def _histograms(layers: list[Any], activation: str, texts: Texts) -> Tag:
     outlines = []
     for layer, values in enumerate(layers, start=1):
         counts, _ = np.histogram(values.clip(low, high), edges)
-        heights = [0, *np.repeat(0.9 * counts / counts.max(), 2), 0]
+        # Square roots, or ReLU's zeros would flatten every other bar.
+        heights = [0, *np.repeat(0.9 * np.sqrt(counts / counts.max()), 2), 0]
         outlines.append(np.column_stack([np.repeat(edges, 2), np.add(layer, heights)]))
     ax = axes(texts("value"), texts("layer"))
     ax.add_collection(PolyCollection(outlines, facecolor=BLUE, edgecolor=BLUE, linewidth=0.4))

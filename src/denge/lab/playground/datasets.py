@@ -14,7 +14,7 @@ POINTS, BATCH_SIZE = 640, 64
 PLANE = np.linspace(-2.6, 2.6, 70)  # where the decision boundary is sampled, on both axes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Data:
     train: tuple[Tensor, Tensor]
     validation: tuple[Tensor, Tensor]

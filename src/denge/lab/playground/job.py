@@ -23,7 +23,8 @@ def prepare_workers() -> None:
     if _PROCESSES.get_start_method() == "forkserver":
         from multiprocessing import forkserver
 
-        forkserver.set_forkserver_preload([__name__, "torch._dynamo"])  # optimisers import the latter
+        # Optimisers import torch._dynamo on their first step.
+        forkserver.set_forkserver_preload([__name__, "denge.repair.fixing", "torch._dynamo"])
         forkserver.ensure_running()
 
 

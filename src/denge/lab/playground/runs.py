@@ -22,6 +22,15 @@ State = Literal["starting", "repairing", "training", "finished", "diverged", "st
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """What came of `denge.fix`."""
+
+    headline: Literal["changed", "unchanged", "no_help"]
+    remaining_rules: tuple[str, ...]
+    report: str
+
+
+@dataclass(frozen=True, eq=False)
 class Run:
     """The losses are in evaluation mode, at step 0 and at each report since."""
 
@@ -33,7 +42,7 @@ class Run:
     val_losses: tuple[float, ...] = ()
     accuracy: float = math.nan
     boundary: Any = None  # the second class's probability over the plane, for two-dimensional data
-    changes: tuple[str, ...] = ()
+    outcome: Outcome | None = None
 
     @property
     def under_way(self) -> bool:
@@ -48,7 +57,12 @@ def run_recipe(recipe: Recipe, kind: Kind) -> Iterator[Run]:
             model, data.batches, loss=F.cross_entropy, optimizer=recipe.optimizer(model), progress=False
         )
         model = repair.model
-        run = replace(run, learning_rate=repair.learning_rate, changes=tuple(map(str, repair.changes)))
+        outcome = Outcome(
+            "no_help" if not repair.learns else "changed" if repair.changes else "unchanged",
+            tuple(finding.rule for finding in repair.after.findings if finding.severity != "note"),
+            str(repair),
+        )
+        run = replace(run, learning_rate=repair.learning_rate, outcome=outcome)
 
     optimizer, batches = recipe.optimizer(model, run.learning_rate), cycle(data.batches)
     with seeded(0):

@@ -13,6 +13,12 @@ from denge.lab.widget import Widget
 from denge.rules.catalogue import RULES
 
 
+def in_a_sentence(rule: str, texts: Texts) -> str:
+    """The rules that these networks are known to trip have a student's wording in each language."""
+    sentence: str = texts.root.entry("figures.playground.rules").get(rule, RULES[rule].summary)
+    return sentence
+
+
 def _verdict(settings: Settings, texts: Texts) -> TagChild:
     recipe = Recipe(**settings)
     model, (X, y) = recipe.model(), load(recipe.data).batches[0]
@@ -26,8 +32,7 @@ def _verdict(settings: Settings, texts: Texts) -> TagChild:
 
 
 def _finding(finding: "denge.Finding", texts: Texts) -> Tag:
-    rule = RULES[finding.rule]
-    lesson = rule.lesson
+    lesson = RULES[finding.rule].lesson
     link = tags.a(
         texts("lesson", name=texts.root(f"site.pages.{lesson}")), href=f"?page={lesson}&lang={texts.language}"
     )
@@ -38,7 +43,7 @@ def _finding(finding: "denge.Finding", texts: Texts) -> Tag:
         tags.strong(texts(finding.severity)),
         " ",
         tags.code(finding.rule),
-        tags.p(texts.entry("rules").get(rule.name, rule.summary), " ", link),
+        tags.p(in_a_sentence(finding.rule, texts), " ", link),
         in_english(tags.div(tags.p(finding.message), *advice), texts),
         class_="reading finding" + ("" if finding.severity == "note" else " bad"),
     )

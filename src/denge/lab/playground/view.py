@@ -1,5 +1,7 @@
 """The training panel: live curves, decision boundaries, and the two runs side by side."""
 
+from functools import lru_cache
+
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from shiny.ui import Tag, TagChild, output_ui, tags
@@ -9,6 +11,7 @@ from denge.lab.elements import facts, in_english, number, reading, side_by_side
 from denge.lab.playground.datasets import BATCH_SIZE, PLANE, Data, load
 from denge.lab.playground.recipe import LEARNING_RATE, MOMENTUM, Recipe
 from denge.lab.playground.runs import REPORT_EVERY, STEPS, Run
+from denge.lab.playground.verdict import in_a_sentence
 from denge.lab.texts import Texts
 
 SHADES = LinearSegmentedColormap.from_list("classes", ["#a6d0ec", "white", "#f5c29e"])
@@ -43,6 +46,7 @@ def show_runs(recipe: Recipe, runs: list[Run], texts: Texts) -> TagChild:
     ]
 
 
+@lru_cache(maxsize=16)  # a run that has not moved is not drawn again, which leaves time for other tabs
 def _show_run(run: Run, data: Data, top: float, texts: Texts) -> Tag:
     state = texts(f"states.{run.state}", step=run.step, steps=STEPS)
     status = reading(state, "bad" if run.state in ("diverged", "failed") else "plain")
@@ -57,9 +61,11 @@ def _show_run(run: Run, data: Data, top: float, texts: Texts) -> Tag:
         accuracy = texts.root("site.percent", value=100 * run.accuracy)
         summary.append(facts((texts("accuracy"), accuracy), (texts("val_loss"), number(run.val_losses[-1]))))
         figures.append(None if run.boundary is None else _boundary(run, data, texts))
-    if run.kind == "fixed":
-        panel.append(tags.p(texts("changed" if run.changes else "unchanged", lr=run.learning_rate)))
-        panel.append(in_english(tags.ul(*map(tags.li, run.changes)), texts) if run.changes else None)
+    if outcome := run.outcome:
+        panel.append(tags.p(texts(outcome.headline), " ", texts("rate", lr=run.learning_rate)))
+        for rule in dict.fromkeys(outcome.remaining_rules):
+            panel.append(reading(f"{texts('remaining')} {in_a_sentence(rule, texts)}", "bad"))
+        panel.append(in_english(tags.pre(outcome.report, tabindex="0"), texts, folded=True))
     return panel
 
 
