@@ -53,7 +53,7 @@ class Choice:
     def radio(self, widget: str, value: str, **attributes: str) -> Tag:
         checked = value == self.default
         return tags.input(
-            attributes,
+            {**attributes},
             type="radio",
             id=f"{widget}-{self.name}-{value}",
             name=self.name,

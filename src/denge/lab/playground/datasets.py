@@ -1,5 +1,6 @@
 """The playground's data: three sets in the plane, and scikit-learn's digits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -39,7 +40,7 @@ def _spirals() -> tuple[Any, Any]:
     return radius[:, None] * np.c_[np.cos(angle), np.sin(angle)] + rng.normal(0, 0.04, (POINTS, 2)), y
 
 
-SOURCES = {
+SOURCES: dict[str, Callable[[], tuple[Any, Any]]] = {
     "moons": lambda: make_moons(POINTS, noise=0.25, random_state=0),
     "circles": lambda: make_circles(POINTS, noise=0.12, factor=0.5, random_state=0),
     "spirals": _spirals,

@@ -50,7 +50,8 @@ class Run:
 
 
 def run_recipe(recipe: Recipe, kind: Kind) -> Iterator[Run]:
-    data, model, run = load(recipe.data), recipe.model(), Run(kind)
+    data, run = load(recipe.data), Run(kind)
+    model: nn.Module = recipe.model()
     if kind == "fixed":
         yield replace(run, state="repairing")
         repair = denge.fix(
