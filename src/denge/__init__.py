@@ -4,21 +4,57 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from denge import reference as reference
     from denge._errors import DengeError as DengeError
+    from denge.diagnosis import check as check
+    from denge.monitor.watching import watch as watch
+    from denge.repair.fixing import fix as fix
+    from denge.repair.initialise import init_ as init_
+    from denge.report.finding import Finding as Finding
+    from denge.report.report import Report as Report
+    from denge.tabular.estimators import TunedClassifier as TunedClassifier
+    from denge.tabular.estimators import TunedRegressor as TunedRegressor
+    from denge.training.decay import decay_groups as decay_groups
+    from denge.training.early_stopping import EarlyStopping as EarlyStopping
+    from denge.tuning.search import tune as tune
 
 # Names load on first use, so that `denge --help` and `denge.reference` do not wait for torch.
 _HOMES = {
     "DengeError": "denge._errors",
+    "check": "denge.diagnosis",
+    "Report": "denge.report.report",
+    "Finding": "denge.report.finding",
+    "init_": "denge.repair.initialise",
+    "fix": "denge.repair.fixing",
+    "watch": "denge.monitor.watching",
+    "EarlyStopping": "denge.training.early_stopping",
+    "decay_groups": "denge.training.decay",
+    "tune": "denge.tuning.search",
+    "TunedClassifier": "denge.tabular.estimators",
+    "TunedRegressor": "denge.tabular.estimators",
 }
 
-__all__ = ["DengeError"]
+# `from denge import *` leaves out the names that need an extra.
+__all__ = [
+    "DengeError",
+    "EarlyStopping",
+    "Finding",
+    "Report",
+    "check",
+    "decay_groups",
+    "fix",
+    "init_",
+    "watch",
+]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "reference":
+        return import_module("denge.reference")
     if name not in _HOMES:
         raise AttributeError(f"module 'denge' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return sorted([*_HOMES, "reference"])

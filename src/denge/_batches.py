@@ -12,6 +12,7 @@ from denge._errors import DengeError
 
 Loss = Callable[[Any, Any], Tensor]
 Step = Callable[[Any, Any], Tensor]
+_PLAIN = (int, float, str, type(None))
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -22,7 +23,10 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
         yield value.data
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from tensors_in(item)
+            if isinstance(item, Tensor):  # the usual case, spared a generator of its own
+                yield item
+            elif not isinstance(item, _PLAIN):
+                yield from tensors_in(item)
     elif isinstance(value, Mapping):
         for item in value.values():
             yield from tensors_in(item)

@@ -1,4 +1,11 @@
-"""Users' text on its way to a terminal."""
+"""Users' text: names that they pass in, and text on its way to a terminal."""
+
+from collections.abc import Iterable
+
+
+def as_list(names: str | Iterable[str]) -> list[str]:
+    """One name is a list of one, and not of its letters."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def printable(text: str) -> str:

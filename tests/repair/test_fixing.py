@@ -141,12 +141,19 @@ def test_stale_statistics_are_measured_again():
     ("build", "advice"),
     [
         (mistakes.softmax_before_cross_entropy, "Remove the softmax"),
-        (mistakes.functional_dropout_without_the_mode, "training=self.training"),
+        (
+            mistakes.functional_dropout_without_the_mode,
+            "return with_dropout(lambda net, x: F.dropout(x, 0.3))",
+        ),
     ],
 )
 def test_what_only_the_source_can_mend_is_listed(build, advice):
     repair = fix(build().model, steps=400)
-    assert not repair.after.ok and advice in " ".join(str(repair).split()).partition("Left for you")[2]
+    assert (
+        not repair.changes
+        and not repair.after.ok
+        and advice in " ".join(str(repair).split()).partition("Left for you")[2]
+    )
 
 
 def test_it_says_so_when_nothing_helps():

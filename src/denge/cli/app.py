@@ -8,6 +8,7 @@ import typer
 from denge._errors import DengeError
 from denge._extras import MissingExtraError
 from denge._text import printable
+from denge.cli import check, exercise, fix, lab, predict, rule, run, train
 
 COULD_NOT_RUN = 2
 
@@ -17,6 +18,16 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 @app.callback()
 def denge() -> None:
     """Find out why a PyTorch network does not train or generalise, and repair it."""
+
+
+app.command()(check.check)
+app.command()(fix.fix)
+app.command()(rule.rule)
+app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
+app.command()(train.train)
+app.command()(predict.predict)
+app.command()(lab.lab)
+app.command()(exercise.exercise)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 
 from denge._files import check_writable
+from denge._text import as_list
 from denge.cli._target import HELP, load_arguments, quiet_stdout
 
 FINDINGS = 1
@@ -35,8 +36,7 @@ def check(
         format_of(check_writable(path))
     with quiet_stdout():
         arguments = _with_one_batch(load_arguments(target, KEYS))
-        own = arguments.get("ignore", [])
-        arguments["ignore"] = [*([own] if isinstance(own, str) else own), *(ignore or [])]
+        arguments["ignore"] = [*as_list(arguments.get("ignore", ())), *(ignore or [])]
         report = run_check(**{key: arguments[key] for key in CHECK_KEYS if key in arguments})
     if format == "json":
         print(json.dumps(report.to_dict(), indent=2))

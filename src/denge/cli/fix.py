@@ -8,7 +8,7 @@ from rich.console import Console
 
 from denge._errors import DengeError
 from denge._files import check_writable, replacing
-from denge._text import printable
+from denge._text import as_list, printable
 from denge.cli._target import HELP, load_arguments, quiet_stdout
 from denge.cli.check import FINDINGS, KEYS
 
@@ -42,7 +42,9 @@ def fix(
     with quiet_stdout():
         arguments = load_arguments(target, KEYS)
         options = {key: arguments[key] for key in FIX_KEYS if key in arguments}
-        options |= {key: value for key, value in (("steps", steps), ("keep", keep)) if value is not None}
+        options["keep"] = [*as_list(options.get("keep", ())), *(keep or [])]
+        if steps is not None:
+            options["steps"] = steps
         if not (options.get("loss") or options.get("step")):
             options["loss"] = AssumedLoss()
         repair = run_fix(arguments["model"], _data(arguments), **options)

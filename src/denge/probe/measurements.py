@@ -118,6 +118,13 @@ class Criterion:
     chance: float
 
 
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    file: str
+    number: int
+    code: str
+
+
 @dataclass(slots=True, eq=False)
 class Op:
     """One operation of a forward pass. `parents` are the operations that made its tensor arguments."""
@@ -149,6 +156,7 @@ class Op:
     norm: Norm | None = None
     mask: Mask | None = None
     criterion: Criterion | None = None
+    line: SourceLine | None = None
 
     @property
     def signals(self) -> list["Op"]:

@@ -12,6 +12,7 @@ from denge.probe.criteria import measure_criterion
 from denge.probe.measurements import Kind, Op, Pass, Weights
 from denge.probe.norms import describe_norm, smallest_number
 from denge.probe.operations import Call
+from denge.probe.source import WORTH_FINDING, calling_line
 from denge.probe.statistics import (
     Ledger,
     measurable,
@@ -62,6 +63,8 @@ class Recorder(MaskRecorder):
     def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
         if use is not None or any(parent in self._past_weights for parent in op.signals):
             self._past_weights.add(op)
+        if op.name in WORTH_FINDING:
+            op.line = calling_line()
         if use is not None:
             self._before_layer(op, use)
         elif op.kind in (Kind.NORM, Kind.ACTIVATION, Kind.SUM):

@@ -4,7 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
@@ -24,31 +26,33 @@ _FLAT_BEYOND = {
 
 
 class Ledger:
-    """Collects scalars without waiting for the device."""
+    """Collects statistics without waiting for the device."""
 
     def __init__(self) -> None:
-        self._scalars: list[Tensor] = []
+        self._tensors: list[Tensor] = []
         self._readers: list[tuple[Callable[..., None], int]] = []
 
-    def later(self, read: Callable[..., None], *scalars: Tensor) -> None:
-        """At `fetch`, call `read` with the scalars as floats."""
-        self._scalars += scalars
-        self._readers.append((read, len(scalars)))
+    def later(self, read: Callable[..., None], *tensors: Tensor) -> None:
+        """At `fetch`, call `read` with each scalar as a float and each other tensor as an array."""
+        self._tensors += tensors
+        self._readers.append((read, len(tensors)))
 
     def fetch(self) -> None:
+        values: list[Any] = self._tensors
         groups = defaultdict(list)
-        for position, scalar in enumerate(self._scalars):
-            groups[scalar.device].append(position)
-        values = [0.0] * len(self._scalars)
-        for positions in groups.values():
-            fetched = torch.stack([self._scalars[position] for position in positions]).tolist()
-            for position, value in zip(positions, fetched, strict=True):
-                values[position] = float(value)
+        for position, tensor in enumerate(values):
+            groups[tensor.device, tensor.shape].append(position)
+        for (_, shape), positions in groups.items():
+            stacked = torch.stack([values[position] for position in positions]).detach().cpu().double()
+            for position, value in zip(
+                positions, stacked.numpy() if shape else stacked.tolist(), strict=True
+            ):
+                values[position] = value
         start = 0
         for read, count in self._readers:
             read(*values[start : start + count])
             start += count
-        self._scalars, self._readers = [], []
+        self._tensors, self._readers = [], []
 
 
 def measurable(tensor: object) -> bool:
@@ -68,7 +72,7 @@ def widened(tensor: Tensor) -> Tensor:
 
 
 def norm_of(tensor: Tensor) -> Tensor:
-    values = tensor.detach()
+    values = tensor.detach() if tensor.requires_grad else tensor
     if values.is_sparse:
         values = values.coalesce().values()
     norm: Tensor = vector_norm(widened(values.abs() if values.is_complex() else values))
@@ -105,7 +109,8 @@ def _stride(excess: float) -> int:
 
 def measure_signal(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None) -> None:
     x = by_unit(tensor, unit_axis)
-    samples, count, width = len(x), x.numel(), x[0].numel()
+    samples, count = x.shape[0], x.numel()
+    width = count // samples
     means = x.mean(0)
     centre = means.mean()
     total = centre if count == tensor.numel() else tensor.detach().sum(dtype=x.dtype)
@@ -116,7 +121,7 @@ def measure_signal(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None
         std = math.hypot(varying, math.sqrt(max((steady - mean) * (steady + mean), 0.0)))
         op.signal = Signal(rms, std, varying, samples, math.isfinite(total))
 
-    ledger.later(read, vector_norm(x - means), vector_norm(means), centre, total)
+    ledger.later(read, torch.dist(x, means), vector_norm(means), centre, total)
 
 
 def measure_units(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None) -> None:
@@ -126,10 +131,14 @@ def measure_units(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None)
         flat = (x - centre).abs_().gt_(limit).mean()
         ledger.later(lambda share: setattr(op, "units", Units(saturated=share)), flat)
     else:
-        on = x.sign().clamp_(min=0).mean((0, 2) if x.dim() == 3 else 0)
-        ledger.later(
-            lambda alive, active: setattr(op, "units", Units(1 - alive, active)), on.sign().mean(), on.mean()
-        )
+        signs = x.sign() if op.function == "relu" else x.sign().clamp_(min=0)
+        values = x.numel()
+
+        def read(times_on: np.ndarray) -> None:
+            dead = 1 - np.count_nonzero(times_on) / len(times_on)
+            op.units = Units(float(dead), float(times_on.sum()) / values)
+
+        ledger.later(read, signs.sum((0, 2) if x.dim() == 3 else 0))
 
 
 def measure_columns(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None) -> None:

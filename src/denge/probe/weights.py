@@ -1,7 +1,9 @@
 """Statistics of weights and of their gradients."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,26 +36,44 @@ def measure_rows(ledger: Ledger, calls: list[Weights], rows: Tensor) -> None:
     """Fill in the size, copies and structure of one matrix, for each call that used it."""
     if rows.is_complex():
         rows = rows.real
-    sample = rows[:UNITS_COMPARED].reshape(min(len(rows), UNITS_COMPARED), -1)
+    sample = rows[:UNITS_COMPARED].flatten(1) if rows.dim() > 1 else rows[:UNITS_COMPARED, None]
     sample = widened(sample[:, :: -(-sample.shape[1] // INPUTS_ALIGNED)])
-    units, width = sample.shape
-    marks = (sample * signature(width, sample.device)).sum(1).sort().values
-    repeats = (marks.diff() <= SAME_WITHIN * marks.abs().max()).sum()
-    directions = nn.functional.normalize(sample[:UNITS_ALIGNED] - sample.mean(), dim=1, eps=1e-30)
-    with torch.autocast(sample.device.type, enabled=False):
-        overlaps = (directions @ directions.T).triu_(1).square_()
-    # Mirrored pairs and kernels with a centre alone are ways to start, and no sign of training.
-    overlap = overlaps.mul_(overlaps < MIRRORED_FROM).sum() * sample.any(0).sum()
-    pairs = len(directions) * (len(directions) - 1) / 2
+    few = sample[:UNITS_ALIGNED]
+    centred = few - few.mean()
+    device = sample.device
+    with (
+        torch.autocast(device.type, enabled=False)
+        if torch.is_autocast_enabled(device.type)
+        else nullcontext()
+    ):
+        marks = (sample * signature(sample.shape[1], device)).sum(1)
+        products = centred @ centred.T
     size = rows.numel()
 
-    def read(norm: float, repeats: float, overlap: float) -> None:
+    def read(norm: float, marks: np.ndarray, products: np.ndarray, inputs: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            copies, structure = _copies(marks), _structure(products, int(np.count_nonzero(inputs)))
         for weights in calls:
             weights.rms = norm / size**0.5
-            weights.copies = (repeats + 1) / units if repeats and weights.units > 1 else 0.0
-            weights.structure = overlap / pairs if pairs else 1.0
+            weights.copies = copies if weights.units > 1 else 0.0
+            weights.structure = structure
 
-    ledger.later(read, norm_of(rows), repeats, overlap)
+    ledger.later(read, norm_of(rows), marks, products, few.abs().sum(0))
+
+
+def _copies(marks: np.ndarray) -> float:
+    ranked = np.sort(marks)
+    repeats = np.count_nonzero(ranked[1:] - ranked[:-1] <= SAME_WITHIN * max(-ranked[0], ranked[-1]))
+    return float((repeats + 1) / len(marks)) if repeats else 0.0
+
+
+def _structure(products: np.ndarray, inputs_in_use: int) -> float:
+    """Mirrored pairs, and kernels with a centre alone, are ways to start and no sign of training."""
+    units = len(products)
+    scaled = products / np.maximum(products.diagonal(), 1e-30)
+    overlaps = scaled * scaled.T  # squared cosines
+    total = overlaps.sum(where=overlaps < MIRRORED_FROM)
+    return float(total * inputs_in_use / (units * (units - 1))) if units > 1 else 1.0
 
 
 def measure_parameters(

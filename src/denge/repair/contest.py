@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from torch import Tensor
 
-from denge.repair.candidates import Candidate
+from denge.repair.candidates import BROKEN_LAYER, POOR_START, Candidate
 from denge.repair.guessing import loss_of_guessing
 from denge.repair.range_test import measure_rate
 from denge.repair.trials import Gym, Trial, Yardstick
@@ -42,7 +42,7 @@ class Contest:
         if base is not as_is and not self.yardstick.clearly_better(best_trial, trial := self._try(base)):
             best, best_trial = base, trial
         pending = iter(repairs)
-        while not self._settled(best, best_trial, as_is) and self._left >= self._trial_steps:
+        while not self._settled(best, best_trial) and self._left >= self._trial_steps:
             candidate = next(pending, None)
             if candidate is None:
                 break
@@ -56,13 +56,12 @@ class Contest:
                 return best, other_rate
         return best, best_trial
 
-    def _settled(self, best: Candidate, trial: Trial, as_is: Candidate) -> bool:
-        """A finding that only the source can mend does not prolong the search."""
-        progress = self.yardstick.progress(trial)
-        if not best.code:
-            return not best.faults and progress >= WELL
-        remaining = {finding.rule for finding in best.faults}
-        return progress >= ENOUGH and (not remaining or remaining < {f.rule for f in as_is.faults})
+    def _settled(self, best: Candidate, trial: Trial) -> bool:
+        """A fault that only the source can mend does not prolong the search, and such an error ends it."""
+        if any(finding.rule in (*BROKEN_LAYER, *POOR_START) for finding in best.faults):
+            return False
+        hopeless = any(finding.severity == "error" for finding in best.faults)
+        return hopeless or self.yardstick.progress(trial) >= (ENOUGH if best.code else WELL)
 
     def _beats(self, trial: Trial, other: Trial) -> bool:
         """Earlier candidates are smaller repairs, so a later one has to be clearly better or sounder."""

@@ -12,6 +12,7 @@ from torch import nn
 
 from denge._batches import Loss, Step, split_batch
 from denge._errors import DengeError
+from denge._text import as_list
 from denge.diagnosis import report_on
 from denge.probe.bench import Task
 from denge.probe.examine import examine
@@ -57,7 +58,7 @@ def fix(
         raise DengeError(
             f"steps={steps!r} leaves no room for trials. Give a whole number from {FEWEST_STEPS} up."
         )
-    keep = [keep] if isinstance(keep, str) else list(keep)
+    keep = as_list(keep)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     console = Console(stderr=True)
     with (

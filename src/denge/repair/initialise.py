@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from denge._errors import DengeError, did_you_mean
+from denge._text import as_list
 from denge.probe.bench import Task, on_bench
 from denge.probe.tracer import owner_path
 from denge.repair.changes import Change, Changes
@@ -48,7 +49,7 @@ def parameters_in(model: nn.Module, paths: str | Iterable[str], argument: str) -
     """The names of the parameters inside these modules. A tied one goes by its first name."""
     modules = dict(model.named_modules(remove_duplicate=False))
     inside = set()
-    for path in [paths] if isinstance(paths, str) else paths:
+    for path in as_list(paths):
         if path not in modules:
             raise DengeError(
                 f"{argument}= names {path!r}, which is not a module of the model."

@@ -93,7 +93,7 @@ def _parametrised(tracer: Tracer, names: tuple[str, ...], shape: torch.Size) -> 
     attribute = f".{names[0]}".partition(".parametrizations.")[2].partition(".")[0]
     if not attribute or not parametrize.is_parametrized(module, attribute):
         return None
-    (chain,) = (found for name, found in module.parametrizations.items() if name == attribute)  # type: ignore[operator]
+    (chain,) = (found for name, found in module.parametrizations.items() if name == attribute)
     if any(list(step.buffers()) or not hasattr(step, "right_inverse") for step in chain):
         return None
     if getattr(module, attribute).shape != shape:

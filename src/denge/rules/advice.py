@@ -82,6 +82,11 @@ def init_call(scheme: str, paths: list[str]) -> str:
     return f"    denge.init_(model, inputs, {quoted(scheme)}, only={path_list(paths)})"
 
 
+def line_to_change(op: Op) -> str:
+    """A sentence and the line, to end some advice with; empty where the line is not known."""
+    return f"\nThe line is {op.line.number} of {op.line.file}:\n    {op.line.code}" if op.line else ""
+
+
 def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
@@ -99,5 +104,7 @@ def path_list(paths: list[str]) -> str:
         span = range(numbers[0], numbers[-1] + 1, max(numbers[1] - numbers[0], 1))
         if list(span) == numbers:
             step = f", {span.step}" if span.step > 1 else ""
-            return f'[f"{parts[0][0]}{{i}}{parts[0][2]}" for i in range({span.start}, {span.stop}{step})]'
+            before, _, after = parts[0]
+            item = f'f"{before}{{i}}{after}"' if before or after else "str(i)"
+            return f"[{item} for i in range({span.start}, {span.stop}{step})]"
     return f"[{', '.join(map(quoted, paths))}]"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from denge.report.finding import Finding
+from denge.rules.advice import line_to_change
 from denge.rules.evidence import Evidence, behind
 from denge.rules.rule import Rule
 
@@ -30,7 +31,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
                 "nll_loss expects log-probabilities, but gets a softmax's, so its gradient fades "
                 "where it errs."
             )
-            yield RULE.finding("error", before, message, "Use log_softmax in place of the softmax.")
+            yield RULE.finding(
+                "error", before, message, "Use log_softmax in place of the softmax." + line_to_change(before)
+            )
             continue
         classes = (
             2 if "sigmoid" in (before.name, op.name) and op.name != "cross_entropy" else before.shape[-1]
@@ -42,7 +45,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             f"The output goes through {before.name} and then into {op.name}, which squashes it again. With "
             f"scores confined to between 0 and 1, the loss cannot fall below about {floor:.2f}.",
             f"Remove the {before.name} and pass the raw scores. Apply it only where probabilities are "
-            "needed.",
+            "needed." + line_to_change(before),
         )
 
 

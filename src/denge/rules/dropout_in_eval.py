@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from denge.report.finding import Finding
+from denge.rules.advice import line_to_change
 from denge.rules.dropouts import corrupts_input, dropouts, twin
 from denge.rules.evidence import Evidence
 from denge.rules.rule import Rule
@@ -26,7 +27,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             op,
             f"After model.eval(), {op.name if not mask.hand_written else 'a random mask'} here still drops "
             f"{in_eval.rate:.0%} of the values, so predictions are random and worse than they could be.",
-            f"{remedy} {_MEANT}",
+            f"{remedy} {_MEANT}{line_to_change(op)}",
         )
 
 

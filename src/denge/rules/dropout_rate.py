@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from denge.report.finding import Finding
+from denge.rules.advice import line_to_change
 from denge.rules.dropouts import corrupts_input, dropouts, sampling_error
 from denge.rules.evidence import Evidence
 from denge.rules.rule import Rule
@@ -22,7 +23,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             "error" if mask.rate == 1 else "note" if wide else "warning",
             op,
             f"This dropout removes {mask.rate:.0%} of the values, which leaves about {kept:.0f} units.",
-            f"p is the probability of dropping, not of keeping. Use p={intended_rate(mask.rate):g}.",
+            f"p is the probability of dropping, not of keeping. Use p={intended_rate(mask.rate):g}."
+            + line_to_change(op),
         )
 
 

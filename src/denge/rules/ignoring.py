@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from denge._errors import DengeError, did_you_mean
+from denge._text import as_list
 from denge.report.finding import Finding
 from denge.rules.catalogue import rule_named
 
@@ -21,7 +22,7 @@ class Ignored:
 
 def parse_ignore(ignore: str | Iterable[str], paths: Collection[str]) -> Ignored:
     entries = []
-    for entry in [ignore] if isinstance(ignore, str) else ignore:
+    for entry in as_list(ignore):
         name, _, path = str(entry).partition(":")
         rule_named(name)
         if path and path not in paths:
