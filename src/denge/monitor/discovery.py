@@ -100,7 +100,9 @@ class Discovery:
             self._depth += 1
         elif not self._elsewhere() and next(module.parameters(), None) is not None:
             self._depth = 1
-            self._called[bare_model(module)] = True
+            if not self._called.get(bare := bare_model(module)):
+                self._called.pop(bare, None)  # so that models are listed in the order they run
+                self._called[bare] = True
             remove_mode(self._finder)
 
     def _leave(
@@ -121,6 +123,8 @@ class Discovery:
     def _before_step(self, *_: object) -> None:
         self._depth = 0
         remove_mode(self._finder)
+        if not self._failed:
+            self._guarded(self._log_validation)
 
     @uncompiled
     def _after_step(self, optimizer: Optimizer, *_: object) -> None:
@@ -128,7 +132,6 @@ class Discovery:
             self._guarded(self._note_step, optimizer)
 
     def _note_step(self, optimizer: Optimizer) -> None:
-        self._log_validation()
         if self._losses:
             self._with_own_loss.add(optimizer)
         if optimizer not in self._optimizers:

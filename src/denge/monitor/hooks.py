@@ -5,6 +5,7 @@ A hook on a module would be copied by `deepcopy`, break `torch.save`, and switch
 
 import threading
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
@@ -13,7 +14,6 @@ import torch
 from torch import nn
 from torch.nn.modules import module as module_hooks
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
-from torch.utils._device import DeviceContext
 from torch.utils.hooks import RemovableHandle
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,38 +35,53 @@ class ModuleHooks:
         leave: Leave,
         fail: Callable[[Exception], None],
     ) -> None:
-        self._enter, self._leave, self._fail = enter, leave, fail
-        self._handles: list[RemovableHandle] = []
+        self.enter, self.leave, self._fail = enter, leave, fail
         self.thread: int | None = None  # once set, other threads are passed over
 
     def attach(self) -> None:
-        if not self._handles:
-            self._handles = [
-                module_hooks.register_module_forward_pre_hook(self._before),
-                module_hooks.register_module_forward_hook(self._after, with_kwargs=True, always_call=True),
-            ]
+        if self not in _attached:
+            _attached.append(self)
+            for table, entry in _ENTRIES:
+                table[_KEY] = entry
 
     def detach(self) -> None:
-        for handle in self._handles:
-            handle.remove()
-            # PyTorch forgets this one, and would go on warning of global hooks.
-            module_hooks._global_forward_hooks_with_kwargs.pop(handle.id, None)
-        self._handles, self.thread = [], None
+        self.thread = None
+        if self in _attached:
+            _attached.remove(self)
+        if not _attached:
+            for table, _ in _ENTRIES:
+                table.pop(_KEY, None)
 
-    def _before(self, module: nn.Module, args: tuple[Any, ...]) -> None:
-        if not torch.compiler.is_compiling():
-            self._call(self._enter, module, args)
-
-    def _after(self, module: nn.Module, args: tuple[Any, ...], *rest: Any) -> None:
-        if not torch.compiler.is_compiling():
-            self._call(self._leave, module, args, *(rest if len(rest) == 2 else (None, None)))
-
-    def _call(self, hook: Callable[..., None], *arguments: Any) -> None:
-        if self._handles and self.thread in (None, threading.get_ident()) and not torch._C._is_tracing():
+    def call(self, hook: Callable[..., None], *arguments: Any) -> None:
+        if self.thread in (None, threading.get_ident()) and not torch._C._is_tracing():
             try:
                 hook(*arguments)
             except Exception as error:
                 self._fail(error)
+
+
+def _before(module: nn.Module, args: tuple[Any, ...]) -> None:
+    if not torch.compiler.is_compiling():
+        for hooks in tuple(_attached):
+            hooks.call(hooks.enter, module, args)
+
+
+def _after(module: nn.Module, args: tuple[Any, ...], *rest: Any) -> None:
+    if not torch.compiler.is_compiling():
+        for hooks in tuple(_attached):
+            hooks.call(hooks.leave, module, args, *(rest if len(rest) == 2 else (None, None)))
+
+
+_attached: list[ModuleHooks] = []
+# One pair of hooks under one key for ever. Compiled code is compiled again for each key that it meets, and
+# register_module_forward_hook takes a new one each time: after eight, the model would run uncompiled.
+_KEY = RemovableHandle(OrderedDict()).id
+_ENTRIES: tuple[tuple[dict[int, Any], object], ...] = (
+    (module_hooks._global_forward_hooks_with_kwargs, True),
+    (module_hooks._global_forward_hooks_always_called, True),
+    (module_hooks._global_forward_pre_hooks, _before),
+    (module_hooks._global_forward_hooks, _after),
+)
 
 
 @contextmanager
@@ -84,7 +99,8 @@ def no_warning_of_hooks() -> Iterator[None]:
 def insert_mode(mode: TorchFunctionMode) -> None:
     """Switch `mode` on beneath the user's own modes, so that their `with` blocks still end as they began."""
     modes = [each for each in _get_current_function_mode_stack() if each is not mode]
-    modes.insert(sum(isinstance(each, DeviceContext) for each in modes[:1]), mode)
+    default_device = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # it must stay lowest
+    modes.insert(modes[:1] == [default_device], mode)
     _set_modes(modes)
 
 

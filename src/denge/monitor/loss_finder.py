@@ -95,7 +95,8 @@ class LossFinder(TorchFunctionMode):
             self._derived[result] = first
             return
         recipe = hash((call.name, *(parent.recipe for parent in parents)))
-        self._note(result, recipe, first.samples, _terms_summed(call), summed=call.name == "sum")
+        summed = call.name == "sum" or (first.summed and call.name in ("neg", "mul"))
+        self._note(result, recipe, first.samples, _terms_summed(call), summed)
 
     def _only_rescales(self, call: Call, scalar: _Derived) -> bool:
         """As by the steps of accumulation, a loss scale, or a penalty that validation leaves out."""

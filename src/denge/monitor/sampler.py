@@ -11,6 +11,7 @@ from denge.monitor.hooks import ModuleHooks, insert_mode, remove_mode
 from denge.monitor.live import LiveRecorder
 from denge.monitor.replay import Invocation, replay
 from denge.monitor.wrappers import bare_model, is_compiled
+from denge.probe.guard import is_unfilled
 from denge.probe.measurements import Pass
 
 MOST_CALLS = 4  # of the whole model in one pass: enough for triplets, too few for a whole validation
@@ -82,7 +83,7 @@ class Sampler:
             self.end_pass()
             return
         recorder.enter(module, args)
-        if _may_fuse(module):
+        if _may_fuse(module) or is_unfilled(module):
             self._paused_in = module
             remove_mode(recorder)
 

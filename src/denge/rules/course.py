@@ -10,9 +10,11 @@ import numpy as np
 from denge._skipped import Skipped
 from denge.report.finding import Finding
 from denge.report.history import Curve
+from denge.rules.noise import relative_jitter
 
 AT_THE_START = 2  # steps
 RECENT_SAMPLES = 3
+NOISY_BATCHES = 0.3  # where batches differ by this much, the first alone says little of the start
 SAME_UNIT = 1.6  # two measures of the loss that stay within this factor are taken for the same loss
 
 
@@ -104,7 +106,7 @@ class Course:
         if self.logs_the_criterion:
             return self.chance
         if self.train.steps[0] <= AT_THE_START and self._began_untrained:
-            level = self.train.values[0]
+            level = self.start_of(self.train)
         else:
             level = recent_level(self.train) / self._probed_left if self._probed_left else 0.0
         return level if level > 0 else None
@@ -113,6 +115,14 @@ class Course:
     def left(self) -> float | None:
         """The training loss as a share of an untrained model's. `None` where that cannot be known."""
         return recent_level(self.train) / self.untrained if self.untrained else self._probed_left
+
+    @cached_property
+    def batch_noise(self) -> float:
+        return max(relative_jitter(self.probed.values), relative_jitter(self.train.values))
+
+    def start_of(self, curve: Curve) -> float:
+        first = curve.values[0]
+        return max(first, fmean(curve.values[:10])) if self.batch_noise > NOISY_BATCHES else first
 
     @property
     def warming_up(self) -> bool:
@@ -136,7 +146,7 @@ class Course:
         values = self.probed.values
         if len(values) < RECENT_SAMPLES or min(values) < 0:
             return None
-        untrained = self.chance or (values[0] if self._began_untrained else 0.0)
+        untrained = self.chance or (self.start_of(self.probed) if self._began_untrained else 0.0)
         return median(values[-RECENT_SAMPLES:]) / untrained if untrained else None
 
 

@@ -1,5 +1,6 @@
 """The rule `diverging`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from denge._skipped import Skipped
 from denge.report.finding import Finding
 from denge.report.history import Curve
-from denge.rules.course import AT_THE_START, Course
+from denge.rules.course import NOISY_BATCHES, Course
 from denge.rules.noise import jitter, mostly_above, moving_means
 from denge.rules.rule import SIGNAL_CONSEQUENCES, Rule, run_example
 
@@ -34,8 +35,7 @@ def find(course: Course) -> Iterator[Finding | Skipped]:
     chance = course.chance or 0.0
     finding = _blows_up(course, course.train, chance if course.logs_the_criterion else 0.0) or _climbs(course)
     # A first epoch's mean may be blown up already, and then only the sampled batches show the start.
-    if not course.train or course.train.steps[0] > AT_THE_START:
-        finding = finding or _blows_up(course, course.probed, chance)
+    finding = finding or _blows_up(course, course.probed, chance)
     if finding is not None and course.breakdown.fatal:
         message = f"{finding.message} At step {course.breakdown.step:,} it was no longer finite."
         finding = replace(finding, severity="error", message=message, consequences=("non-finite",))
@@ -47,7 +47,9 @@ def _blows_up(course: Course, curve: Curve, chance: float) -> Finding | None:
     values = np.array(curve.values)
     if len(values) < 2 or values.min() < 0:  # a loss that can be negative has no scale
         return None
-    start = max(values[0], chance)
+    # Where chance is not known, allow for a first batch that was lucky.
+    luck = math.exp(NOISE * min(max(course.batch_noise - NOISY_BATCHES, 0.0), 3.0))
+    start = max(values[0], chance) if chance else values[0] * luck
     blown = np.flatnonzero(values > BLOWN * start)
     if not start or not len(blown):
         return None
@@ -57,10 +59,8 @@ def _blows_up(course: Course, curve: Curve, chance: float) -> Finding | None:
     elif (recent and mostly_above(recent) > BLOWN * start) or min(values[-3:]) > BLOWN_FOR_GOOD * start:
         ending = f", and is now {values[-1]:.3g}."
     else:
-        # One lucky first batch is no yardstick for the others.
-        stands_out = values.max() > BLOWN * np.median(values) or 2 * len(blown) > len(values) or chance
         waited = curve.steps[-1] - curve.steps[blown[0]] >= RECOVERY_STEPS or (course.finished and recent)
-        unlearnt = stands_out and waited and (course.left or 0.0) > UNLEARNT
+        unlearnt = waited and (course.left or 0.0) > UNLEARNT
         ending = f". It came back only to {values[-1]:.3g}, as if nothing was learnt." if unlearnt else None
     if ending is None:
         return None
@@ -76,8 +76,9 @@ def _climbs(course: Course) -> Finding | None:
         return None
     width = max(len(recent) // 3, 1)
     means = moving_means(curve.values, width)
-    best, now = min(float(means.min()), max(curve.values[0], float(means[0]) / 2)), mostly_above(recent)
-    top = max(curve.values[0], course.untrained or best)
+    start = course.start_of(curve)
+    best, now = min(float(means.min()), max(start, float(means[0]) / 2)), mostly_above(recent)
+    top = max(start, course.untrained or best)
     learnt = top - best
     noise = jitter(curve.values[: max(int(means.argmin()) + len(recent), len(curve) // 2)])
     # A loss that has fallen by little must rise well past its start.
@@ -118,5 +119,12 @@ RULE = Rule(
     wrong=run_example(_SETUP.format(20.0)),
     right=run_example(_SETUP.format(0.1)),
     find_in_run=find,
-    explains=(*SIGNAL_CONSEQUENCES, "non-finite", "update-size", "overfitting", "underfitting"),
+    explains=(
+        *SIGNAL_CONSEQUENCES,
+        "symmetric-units",
+        "non-finite",
+        "update-size",
+        "overfitting",
+        "underfitting",
+    ),
 )

@@ -14,6 +14,11 @@ def jitter(values: Sequence[float]) -> float:
     return float(np.median(np.abs(np.diff(values, 2)))) / _SECOND_DIFFERENCE if len(values) > 2 else 0.0
 
 
+def relative_jitter(values: Sequence[float]) -> float:
+    """The same for the logarithm: 0.1 is about 10%."""
+    return jitter(np.log([value for value in values if value > 0]).tolist())
+
+
 def wander(values: Sequence[float]) -> float:
     """The std about a parabola, which also counts noise that lasts for several points."""
     if len(values) < 4:

@@ -38,18 +38,21 @@ def find(course: Course) -> Iterator[Finding | Skipped]:
 
 def _rises(course: Course) -> Finding | None:
     values = course.val.values
-    width, recent = max(len(values) // 10, 1), max(len(values) // 10, 3)
+    width = max(len(values) // 10, 1)
+    # A run in progress is judged again and again, so there a rise has to last longer.
+    recent = max(width, 3) if course.finished else max(2 * width, 4)
     means = moving_means(values, width)
     lowest = int(means.argmin())
     best, now = float(means[lowest]), mostly_above(values[-recent:])
-    since = values[max(min(lowest, len(values) - FEWEST_POINTS), 0) :]
-    noise = max(jitter(since), wander(since))
+    since = values[min(lowest, len(values) - 4) :]
+    noise = max(jitter(values[-max(len(since), 12) :]), wander(since))
+    doubt = 1 + 4 / len(since)  # a few points understate their own noise
     scale = max(course.untrained or 0.0, values[0] - best) if _comparable(course) else abs(values[0])
-    if now - best <= max(NOISE * noise, RISE * abs(best), RISE_OF_UNTRAINED * scale):
+    if now - best <= max(NOISE * doubt * noise, RISE * abs(best), RISE_OF_UNTRAINED * scale):
         return None
     step = course.val.steps[lowest + int(np.argmin(values[lowest : lowest + width]))]
     then, later = _train_level_at(course, step), recent_level(course.train)
-    if later >= then:
+    if later >= then - RISE * abs(then):
         return None
     message = (
         f"The validation loss has risen from {min(values):.3g} to {values[-1]:.3g}, where its noise is "
