@@ -26,7 +26,8 @@ y = x.pop("y")
 kind, scoring = neural_network.MLPClassifier, "neg_log_loss"
 if y.nunique() > 2:
     kind, scoring, y = neural_network.MLPRegressor, None, preprocessing.scale(y)
-mlp = kind((64, 64), batch_size=80, max_iter=150, early_stopping=True, n_iter_no_change=15, random_state=0)
+stopping = {"max_iter": 150, "early_stopping": True, "n_iter_no_change": 15}
+mlp = kind(hidden_layer_sizes=(64, 64), batch_size=80, random_state=0, **stopping)
 ranges = {"learning_rate_init": loguniform(0.002, 0.03), "alpha": loguniform(1e-5, 1)}
 search = model_selection.RandomizedSearchCV(mlp, ranges, n_iter=32, scoring=scoring, random_state=0)
 search.fit(preprocessing.scale(pd.get_dummies(x)), y)

@@ -62,6 +62,13 @@ def test_unseen_missing_and_wild_values_work_and_are_pointed_out(predict):
         assert note in notes
 
 
+@pytest.mark.parametrize("name", ["area", "district", "listed"])
+def test_a_column_may_be_left_empty(predict, name):
+    predicted, notes = predict("price", homes(3).assign(**{name: None}))
+    assert predicted["prediction"].between(800, 2000).all()
+    assert f"{name!r}: no value in 3 rows" in notes
+
+
 def test_a_missing_column_is_named(predict):
     with pytest.raises(DengeError, match=r"needs: 'district'\. Did you mean 'distrct'"):
         predict("price", homes(3).rename(columns={"district": "distrct"}))

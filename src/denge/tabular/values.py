@@ -24,10 +24,10 @@ _MISSING_NUMBER = re.compile(r"none|missing|unknown|n\.a\.?|nat|yok|[-–—.]+|
 _CURRENCY = re.compile(r"[$€£¥₺₹]")
 _WITH_UNIT = re.compile(
     r"[-+]?\d[\d., ]*(( [^\W\d]{1,12}|[a-z]{1,3})(/[a-z]{1,3})?[23]?|TL| ?°[CF]?)"
-    r"|(TL|USD|EUR|GBP|[<>~]) ?\d[\d., ]*"
+    r"|(TL|USD|EUR|GBP|[<>~≤≥±(]=?) ?\d[\d., ]*\)?|\d[\d.,]*[-*]"
 )
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DAY_IN_DIGITS = r"\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4}|\d\d?/\d\d?/\d\d"
+_DAY_IN_DIGITS = r"\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
 _DAY_IN_WORDS = rf"\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}"
 _DATE = re.compile(rf"({_DAY_IN_DIGITS}|{_DAY_IN_WORDS})([ T]\d\d?:\d\d.*)?", re.IGNORECASE)
 # Nobody writes the month first with dots. A year of two digits is in none of these, as it is ambiguous.
@@ -73,6 +73,8 @@ def guess_kind(values: pd.Series) -> Kind:
     if values.dtype.kind == "b" or isinstance(values.dtype, pd.CategoricalDtype):
         return "category"
     cells = _sample(values)
+    if cells and all(map(_NUMBER["."].fullmatch, cells)):  # the usual case, and a wide table has thousands
+        return "number"
     if _mostly(_DATE.fullmatch(cell) for cell in cells):
         return "date"
     numbers = {cell for cell in set(cells) if is_number(cell)}
@@ -98,6 +100,8 @@ def decimal_mark(columns: Iterable[pd.Series], likely: str | None) -> str | None
         if len(marks := [mark for mark in _NUMBER if _parse(cell, mark) is not None]) == 1:
             proofs[marks[0]] += 1
         has_comma |= "," in cell
+        if proofs.total() == SAMPLE_CELLS:
+            break
     if proofs:
         return max(_NUMBER, key=proofs.__getitem__)
     return None if has_comma else likely
@@ -128,7 +132,7 @@ def _numeric_texts(values: pd.Series) -> pd.Series:
 def _sample(values: pd.Series) -> list[str]:
     """Cells from all along the column that are not missing."""
     present = values[values.notna() & values.ne("")]
-    return list(_numeric_texts(present.iloc[:: max(1, len(present) // SAMPLE_CELLS)]))
+    return list(_numeric_texts(present.iloc[:: 1 + len(present) // SAMPLE_CELLS]))
 
 
 def _mostly(flags: Iterable[object]) -> bool:
