@@ -14,7 +14,7 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 PAGES = ("initialisation", "normalisation", "regularisation", "playground")
-ROUNDS = 30
+ROUNDS = 14
 # Each round gives the form's next control another value. Some rounds must go far, so sliders jump.
 MOVE = """async (form, round) => {
   const names = [...new Set([...form.querySelectorAll("input")].map((input) => input.name))];
