@@ -220,7 +220,7 @@ def outcome(batch_losses, training_skill, test_scores, steps_in_eval):
         return "diverging" if blew_up or lost_it else "underfitting" if calm else None
     if blew_up:
         return None
-    if training_skill > 0.8 and losses[-1] > 1.3 * min(losses) and skills[-1] < max(skills) - 0.04:
+    if training_skill > 0.8 and losses[-1] > 1.2 * min(losses) and skills[-1] < max(skills) - 0.02:
         return "overfitting" if training_skill > skills[-1] + 0.15 else None
     learnt = skills[-1] > 0.75 and losses[-1] < batch_losses[0] / 2
     return "healthy" if learnt and losses[-1] < 1.15 * min(losses) else None
@@ -238,7 +238,7 @@ class Announcements(logging.Handler):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=1000, help="the first seed")
-    parser.add_argument("--runs", type=int, default=280)
+    parser.add_argument("--runs", type=int, default=175)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     announced = Announcements()

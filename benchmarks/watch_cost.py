@@ -39,8 +39,10 @@ def mlp():
 def gpt2():
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    config = GPT2Config(512, 32, n_embd=64, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0)
-    tokens = torch.randint(512, (64, 8, 32))
+    config = GPT2Config(
+        vocab_size=512, n_positions=32, n_embd=64, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0
+    )
+    tokens = (torch.randint(512, (64, 8, 1)) + torch.arange(32)) % 512
     return GPT2LMHeadModel(
         config
     ), lambda model, step: model(tokens[step % 64], labels=tokens[step % 64]).loss
@@ -73,7 +75,7 @@ def training(kind, model, loss_of, folder):
                 run.log(train_loss=loss, val_loss=None if step % EPOCH else loss)
                 yield
         snapshots = run.report().history.snapshots
-        assert [each.step for each in snapshots if each.signal] == list(sampled_steps())
+        assert {each.step for each in snapshots if each.signal} >= set(sampled_steps())
     elif kind == "histograms":
         sampled = set(sampled_steps())
         with SummaryWriter(folder) as writer:
@@ -90,10 +92,11 @@ def training(kind, model, loss_of, folder):
 def time_of(name):
     torch.manual_seed(0)
     model, loss_of = {"mlp": mlp, "gpt2": gpt2}[name]()
-    loss_of(copy.deepcopy(model), 0).backward()  # so that no copy pays for PyTorch's first calls
     seconds = Counter()
     with tempfile.TemporaryDirectory() as folder:
         kinds = ("plain", "watch", "histograms")
+        for kind in kinds:  # so that no copy pays for imports and first calls
+            list(itertools.islice(training(kind, copy.deepcopy(model), loss_of, folder), 3))
         runs = {kind: training(kind, copy.deepcopy(model), loss_of, folder) for kind in kinds}
         for order, _ in zip(itertools.cycle(itertools.permutations(kinds)), range(STEPS // TURN + 1)):
             for kind in order:
@@ -104,7 +107,8 @@ def time_of(name):
     added = {kind: seconds[kind] / seconds["plain"] - 1 for kind in kinds}
     print(
         f"{name}: {seconds['plain'] / STEPS * 1000:.0f} ms a step; watch {added['watch']:+.1%} "
-        f"(target {TARGETS[name]:.0%}); histograms {added['histograms']:+.1%}"
+        f"(target {TARGETS[name]:.0%}); histograms {added['histograms']:+.1%}",
+        flush=True,
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from loops import network, sgd, steps, validate
+from monitor.loops import network, sgd, steps, validate
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 

@@ -7,10 +7,14 @@ import pytest
 
 
 def test_ddp_and_fsdp2_on_two_processes(tmp_path):
-    script = Path(__file__).with_name("distributed_run.py")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run([*torchrun, script, tmp_path], check=True, timeout=400)
+    subprocess.run(
+        [*torchrun, "-m", "monitor.distributed_run", tmp_path],
+        cwd=Path(__file__).parents[1],
+        check=True,
+        timeout=400,
+    )
     ranks = [json.loads((tmp_path / f"seen-{rank}.json").read_text()) for rank in (0, 1)]
 
     for seen in ranks:

@@ -93,8 +93,17 @@ def test_units_that_die_in_mid_run_are_found_at_their_layer():
         model[2].bias.data -= 10
         steps(model, optimizer, run, 30)
     (finding,) = run.report().findings
-    assert (finding.rule, finding.where, finding.step) == ("dead-units", "2", 117)
+    assert (finding.rule, finding.where, finding.step) == ("dead-units", "2", 128)
     assert finding.advice.startswith("Training did this")
+
+
+def test_a_loss_that_goes_back_up_brings_a_sample_out_of_turn():
+    model = mlp()
+    with denge.watch(model, optimizer := sgd(model)) as run:
+        steps(model, optimizer, run, 260)
+        model[2].bias.data -= 10
+        steps(model, optimizer, run, 140)
+    assert "dead-units" in [rule for f in run.report().findings for rule in (f.rule, *f.consequences)]
 
 
 def test_a_fault_that_the_run_outgrows_becomes_a_note(caplog):
@@ -185,8 +194,14 @@ def test_one_bad_batch_blames_no_layer(logs):
         steps(model, optimizer, run if logs else None, 1, lambda model: model(batch()[0] * math.nan).sum())
         steps(model, optimizer, run if logs else None, 20)
     (finding,) = run.report().findings
-    assert (finding.rule, finding.where, finding.step) == ("non-finite", "", 50 if logs else 59)
+    assert (finding.rule, finding.where, finding.step) == ("non-finite", "", 50 if logs else 64)
     assert "did not make the model do it again" in finding.message
+
+
+def test_a_parameter_that_is_meant_to_be_infinite_is_no_fault():
+    model = network()
+    model.forbidden = nn.Parameter(torch.tensor([-math.inf, 0.0]))
+    assert not rules(watched(model, sgd(model), 10))
 
 
 def test_a_validation_loss_that_stays_nan():

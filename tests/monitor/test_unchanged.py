@@ -211,7 +211,7 @@ def test_other_ways_to_compile(graphs, how):
 def test_the_model_can_be_copied_and_saved_at_any_step():
     model, optimizer = with_sgd()
     with denge.watch(model, optimizer) as run:
-        steps(model, optimizer, run, 2)  # the next step is sampled
+        steps(model, optimizer, run, 3)  # the next step is sampled
         twin = copy.deepcopy(model)
         torch.save((model, optimizer), file := io.BytesIO())
     assert b"denge" not in file.getvalue()
@@ -224,7 +224,10 @@ def test_a_batch_of_one_still_raises_in_batch_norm_and_watching_goes_on():
         with pytest.raises(ValueError, match="more than 1 value"):
             loss_on(model, 1)
         steps(model, optimizer, run, 3)
-    assert [bool(snapshot.signal) for snapshot in run.report().history.snapshots] == [True] * 3
+    assert [bool(snapshot.signal) for snapshot in run.report().history.snapshots] == [True] * 2
+
+
+SAMPLED = (1, 2, 4, 8, 16, 32, 64, 14, 24, 44, 59, 84)  # the layers and the losses, then the losses alone
 
 
 class Reads(TorchDispatchMode):
@@ -238,7 +241,8 @@ class Reads(TorchDispatchMode):
 
 
 def test_no_value_is_read_on_steps_that_are_not_sampled(monkeypatch):
-    model, optimizer = with_sgd()
+    model = network()
+    optimizer = sgd(model, 0.02)  # slowly, so that no setback brings a sample out of turn
     tolist, reading = torch.Tensor.tolist, set()
     with denge.watch(model, optimizer) as run, Reads() as reads:
 
@@ -247,11 +251,11 @@ def test_no_value_is_read_on_steps_that_are_not_sampled(monkeypatch):
             return tolist(tensor)
 
         monkeypatch.setattr(torch.Tensor, "tolist", counted)
-        for step in range(1, 121):
+        for step in range(1, 101):
             reads.count = 0
             steps(model, optimizer, run, 1)
             reading |= {step} if reads.count else set()
-    assert reading == {snapshot.step for snapshot in run.report().history.snapshots} and len(reading) < 20
+    assert reading == set(SAMPLED)
 
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -260,26 +264,19 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 @needs_cuda
 def test_cuda_is_synchronised_on_sampled_steps_alone():
     model = network().cuda()
-    optimizer = sgd(model)
-    sampled = {
-        snapshot.step for snapshot in assert_same_with_and_without(with_sgd, hundred).history.snapshots
-    }
+    optimizer = sgd(model, 0.02)
     with denge.watch(model, optimizer) as run:
         try:
             for step in range(1, 101):
-                torch.cuda.set_sync_debug_mode("default" if step in sampled else "error")
+                torch.cuda.set_sync_debug_mode("default" if step in SAMPLED else "error")
                 steps(model, optimizer, run, 1)
             with pytest.raises(RuntimeError, match="synchroniz"):  # the detector itself works
                 loss_on(model).item()
         finally:
             torch.cuda.set_sync_debug_mode("default")
     history = run.report().history
-    assert {snapshot.step for snapshot in history.snapshots} == sampled
+    assert {snapshot.step for snapshot in history.snapshots} == {1, 2, 4, 8, 16, 32, 64}
     assert len(history.curves["train_loss"]) == 100
-
-
-def hundred(model, optimizer, run):
-    steps(model, optimizer, run, 100)
 
 
 @needs_cuda

@@ -65,7 +65,7 @@ def test_validation_that_lacks_no_grad_is_not_taken_for_training():
 def test_sampling_thins_out():
     model = nn.Linear(8, 2)
     sampled = [snapshot.step for snapshot in watched(model, sgd(model), 2000).history.snapshots]
-    assert sampled[:3] == [1, 2, 3] and len(sampled) == 30 and sorted(gaps := np.diff(sampled)) == list(gaps)
+    assert sampled == [2**power for power in range(10)] + [1012, 1512]
 
 
 def test_a_second_optimiser_that_takes_over_goes_on_counting():
@@ -74,7 +74,7 @@ def test_a_second_optimiser_that_takes_over_goes_on_counting():
     with denge.watch(model, [first, second]) as run:
         steps(model, first, run, 20)
         steps(model, second, run, 30)
-    assert run.report().history.steps in (49, 50) and run.report().history.snapshots[-1].step > 40
+    assert run.report().history.steps in (49, 50) and run.report().history.snapshots[-1].step == 32
 
 
 def test_losses_may_be_any_kind_of_number():
@@ -238,5 +238,5 @@ def test_what_is_held_stops_growing():
             optimizer.step()
             run.log(train_loss=1 / (step + 1))
     history = run.report().history
-    assert len(history.snapshots) == 60 and len(history.curves["train_loss"]) <= 514
-    assert history.snapshots[0].step == 1 and history.snapshots[-1].step > 19_700
+    assert len(history.snapshots) == 32 and len(history.curves["train_loss"]) <= 514
+    assert history.snapshots[0].step == 1 and history.snapshots[-1].step > 19_500

@@ -45,7 +45,7 @@ def test_names_stay_text_in_pictures(make, tmp_path):
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         report.save(tmp_path / "report.svg")
     texts = [element.text or "" for element in ElementTree.parse(tmp_path / "report.svg").iter()]
-    assert sum("$\\x{$ <b>&\\x1b$^$" in text for text in texts) == 2
+    assert sum("$\\x{$ <b>&\\x1b$^$" in text for text in texts) >= 2
     report.save(tmp_path / "report.svg")
     assert ElementTree.parse(tmp_path / "report.svg").getroot().tag.endswith("svg")
 

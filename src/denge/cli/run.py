@@ -61,8 +61,8 @@ def _deliver(report: "Report", path: Path) -> None:
     try:
         report.save(path)
         outcome = f"the report is in {path}"
-    except DengeError as error:  # the exit status is still the script's
-        outcome = str(error)
+    except Exception as error:  # the exit status is still the script's
+        outcome = f"the report was not saved. {error}"
     console = Console(stderr=True)
     console.print()
     print_view(console, report)

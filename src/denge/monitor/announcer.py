@@ -14,13 +14,16 @@ class Announcer:
         self._aloud = aloud
         self._announced: dict[str, Finding] = {}
 
-    def announce(self, findings: list[Finding], step: int) -> None:
+    def announce(self, findings: list[Finding], step: int) -> bool:
+        """Says whether any was new."""
+        before = len(self._announced)
         for finding in findings:
             if finding.rule not in self._announced:
                 self._announced[finding.rule] = finding
                 if self._aloud:
                     level = _LEVELS[finding.severity]
                     logger.log(level, "denge, step %s: %s", f"{step:,}", finding, extra={"finding": finding})
+        return len(self._announced) > before
 
     def with_cleared(self, findings: list[Finding]) -> list[Finding]:
         """The findings, then a note for each that was announced but no longer holds."""

@@ -1,6 +1,5 @@
 """Keeps track of NaN and infinity in a run, and of the weights from before them."""
 
-import torch
 from torch import Tensor, nn
 
 from denge.monitor.metrics import Metric
@@ -31,11 +30,12 @@ class Breakdowns:
         named = self._model.named_parameters()
         weights = {name: local(p) for name, p in named if p.requires_grad and not nn.parameter.is_lazy(p)}
         ledger = Ledger()
-        finite: list[float] = []
+        spoilt: list[float] = []
         for values in filter(measurable, weights.values()):
-            ledger.later(finite.append, torch.stack(values.aminmax()).isfinite().all())
+            # An infinity alone may be meant, as a forbidden transition is. Otherwise it soon makes a NaN.
+            ledger.later(spoilt.append, values.amax().isnan())
         ledger.fetch()
-        if not all(finite):
+        if any(spoilt):
             self._weights_step = step
             return
         self._sound_step = step

@@ -84,7 +84,7 @@ class Discovery:
             self._skipped.append(Skipped("later losses and models", f"denge stopped looking on {error!r}"))
             logger.error("denge has stopped looking after an error; the script goes on.", exc_info=error)
 
-    def _guarded(self, action: Callable[..., None], *arguments: Any) -> None:
+    def _guarded(self, action: Callable[..., object], *arguments: Any) -> None:
         try:
             action(*arguments)
         except Exception as error:
@@ -92,8 +92,8 @@ class Discovery:
 
     def _note_built(self, parent: nn.Module, name: str, child: nn.Module | None) -> None:
         """A model whose own forward() is called directly, or compiled in place, is never seen to run."""
-        if not torch.compiler.is_compiling() and type(parent).__hash__ is not None:
-            self._called.setdefault(parent, False)
+        if not torch.compiler.is_compiling():
+            self._guarded(self._called.setdefault, parent, False)
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         if self._depth:

@@ -1,5 +1,6 @@
 """Everything recorded of a run, and what the rules make of it."""
 
+import math
 from typing import Any
 
 from torch import nn
@@ -20,9 +21,10 @@ from denge.rules.ignoring import Ignored
 from denge.rules.run_judge import judge_run
 
 MOST_METRICS = 32
+SETBACK, SETTLED_STEPS = 0.15, 50  # a share of an untrained model's loss, once that is a mean of several
 _UNSEEN = (
-    "no uncompiled call of the model was seen. Wrap it as torch.compile(model), which can be run again "
-    "uncompiled, or use denge.check"
+    "no layer with weights was seen to run. That is so in TorchScript, after model.compile(), and in a "
+    "compiled step; torch.compile(model) can be seen into, unless it is sharded"
 )
 
 
@@ -30,12 +32,14 @@ class Journal:
     def __init__(self, model: nn.Module, ignored: Ignored) -> None:
         self.rank = own_rank()
         self.step = 0
+        self.learning_rate = 0.0
         self.ignored = ignored
         self.train, self.val = Metric(), Metric()
         self.samples = Samples(model, ignored)
         self.modes = Modes(model)
         self.breakdowns = Breakdowns(model)
         self.skipped: dict[str, Skipped] = {}
+        self._least_left = math.inf
         self._metrics = {"train_loss": self.train, "val_loss": self.val}
         self._announcer = Announcer(aloud=self.rank == 0)
         members = model if isinstance(model, Models) else [model]
@@ -66,8 +70,15 @@ class Journal:
     def breakdown(self) -> Breakdown:
         return self.breakdowns.summary(self.train, self.val, self.step)
 
-    def announce(self, *, finished: bool) -> None:
-        self._announcer.announce(judge_run(self._course(finished), self.ignored)[0], self.step)
+    def announce(self, *, finished: bool) -> bool:
+        """Says whether there is news: a finding, or a loss that has gone back up."""
+        course = self._course(finished)
+        found = self._announcer.announce(judge_run(course, self.ignored)[0], self.step)
+        if course.left is None or self.step < SETTLED_STEPS:
+            return found
+        set_back = course.left > self._least_left + SETBACK
+        self._least_left = course.left if set_back else min(self._least_left, course.left)
+        return found or set_back
 
     def report(self, *, finished: bool) -> Report:
         findings, skipped = judge_run(self._course(finished), self.ignored)
@@ -97,4 +108,6 @@ class Journal:
         if not self.step:  # the optimiser was not seen to step, so only the order of the values is known
             train, val = (Curve(tuple(range(1, len(c) + 1)), c.values) for c in (train, val))
         samples = tuple(self.samples.samples)
-        return Course(self.step, train, val, samples, self.breakdown(), self.modes.spell, finished)
+        return Course(
+            self.step, train, val, samples, self.breakdown(), self.modes.spell, finished, self.learning_rate
+        )

@@ -15,7 +15,7 @@ from denge.probe.measurements import Measurements, Pass
 from denge.probe.origin import find_origin
 from denge.probe.recorder import Recorder
 from denge.report.finding import Finding
-from denge.rules import exploding_signal, non_finite
+from denge.rules import non_finite
 from denge.rules.ignoring import Ignored
 from denge.rules.judge import judge
 
@@ -82,7 +82,8 @@ def reproduce(model: nn.Module, invocation: Invocation, weights: dict[str, Tenso
         return None
     if origin is None:
         return None
-    findings, _ = judge(
-        Measurements(first, origin=origin), Ignored(), [non_finite.RULE, exploding_signal.RULE]
-    )
-    return next(iter(findings), None)
+    # The rule is silent where the cause is a signal that has grown.
+    findings, _ = judge(Measurements(first, origin=origin), Ignored(), [non_finite.RULE])
+    message = f"The signal grows until it overflows, at {origin.op.name}."
+    advice = "Lower the learning rate, and run denge.check on the model as it is initialised."
+    return next(iter(findings), non_finite.RULE.finding("error", origin.op, message, advice))

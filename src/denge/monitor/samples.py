@@ -7,7 +7,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from denge.diagnosis import layers_of
-from denge.monitor.updates import Movement
+from denge.monitor.updates import Movement, largest_rate
 from denge.probe.measurements import Measurements, Pass
 from denge.probe.optimiser import read_optimiser
 from denge.report.finding import Finding
@@ -19,7 +19,7 @@ from denge.rules.evidence import Evidence
 from denge.rules.ignoring import Ignored
 from denge.rules.judge import judge
 
-MOST_SAMPLES = 60
+MOST_SAMPLES = 32
 COPIES_PART_WITHIN = 8  # steps: until then, equal units may be a deliberate zero on its way
 
 
@@ -45,9 +45,10 @@ class Samples:
         gradients = {path: each.gradient for path, each in moved if each.gradient is not None}
         # A layer that gets no gradient, such as an unused head, says nothing of the size of the steps.
         judged = {path: size for path, size in updates.items() if path in gradients or not gradients}
-        rates = [float(group.get("lr") or 0.0) for each in optimizers for group in each.param_groups]
         sample = Sample(
-            step, {path: size for path, size in judged.items() if math.isfinite(size)}, max(rates)
+            step,
+            {path: size for path, size in judged.items() if math.isfinite(size)},
+            largest_rate(optimizers),
         )
         signals = {}
         if run is not None:
@@ -76,11 +77,13 @@ class Samples:
     def _judged(self, sample: Sample, measured: Measurements, scaled: bool) -> Sample:
         evidence = Evidence(measured)
         loss, chance = _loss_and_chance(evidence, scaled)
+        batch = max((op.signal.samples for op in measured.first.layers if op.signal), default=0)
+        sample = replace(sample, loss=loss, chance=chance, batch=batch)
         if not _all_finite(measured.first):
-            return replace(sample, loss=loss, chance=chance)
+            return sample
         found: list[Finding] = judge(measured, self._ignored, SIGNAL_RULES)[0]
         findings = tuple(replace(each, step=sample.step) for each in found if each.severity != "note")
-        return replace(sample, loss=loss, chance=chance, trained=evidence.trained, findings=findings)
+        return replace(sample, trained=evidence.trained, findings=findings)
 
     def _thin(self) -> None:
         """Drop the sample that is missed least, on a scale that keeps more of the eventful start."""

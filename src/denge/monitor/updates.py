@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import Tensor, nn, strided
@@ -33,6 +34,10 @@ def held_by(optimizer: Optimizer) -> list[Tensor]:
     return [
         parameter for parameter in held if parameter.requires_grad and not nn.parameter.is_lazy(parameter)
     ]
+
+
+def largest_rate(optimizers: Iterable[Optimizer]) -> float:
+    return max((float(group.get("lr") or 0) for each in optimizers for group in each.param_groups), default=0)
 
 
 def copy_matrices(optimizer: Optimizer) -> dict[Tensor, Tensor]:

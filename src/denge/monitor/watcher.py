@@ -14,7 +14,7 @@ from denge.monitor.hooks import no_warning_of_hooks, uncompiled
 from denge.monitor.journal import Journal
 from denge.monitor.sampler import Sampler
 from denge.monitor.schedule import Schedule
-from denge.monitor.updates import copy_matrices, held_by, measure_movements
+from denge.monitor.updates import copy_matrices, held_by, largest_rate, measure_movements
 from denge.monitor.wrappers import scaler_is_stepping
 from denge.report.report import Report
 from denge.rules.course import RECENT_SAMPLES
@@ -44,7 +44,7 @@ class Watcher:
         self._unmeasured: set[Optimizer] = set()
         self._before: dict[Tensor, Tensor] = {}
         self._hooks = ExitStack()
-        self._armed = self._failed = False
+        self._armed = self._failed = self._waited = False
         self._validations = 0
 
     def start(self, optimizers: list[Optimizer], steps_taken: int = 0) -> None:
@@ -129,6 +129,9 @@ class Watcher:
         eval_began = journal.modes.note_step(optimizer, journal.step)
         if optimizer in self._unmeasured:
             self._measure(optimizer, leads)
+        if journal.step >= self._schedule.losses_due:
+            self._schedule.sampled_losses(journal.step)
+            self._review(False)
         if eval_began:
             self._schedule.hurry(journal.step)
         self._arm_if_due()
@@ -181,19 +184,33 @@ class Watcher:
     def _catch_up(self) -> None:
         journal = self.journal
         journal.fetch()
+        journal.learning_rate = largest_rate(self._steps)
         if journal.train.broken_in_a_row or journal.val.broken_in_a_row:
             journal.breakdowns.look_at_weights(journal.step)
+
+    def _wait_for_a_batch(self) -> bool:
+        """A breakdown is announced with its layer, and finding that takes a sampled batch."""
+        if self._sampler.invocation is not None:
+            self._sampler.end_pass()
+            self.journal.breakdowns.trace(self._sampler.invocation)
+            return False
+        waited, self._waited = self._waited, True
+        if not waited:
+            self._schedule.hurry(self.journal.step)
+        return not waited
 
     def _review(self, finished: bool) -> None:
         journal = self.journal
         self._catch_up()
         if finished:
             journal.breakdowns.look_at_weights(journal.step)
-        if journal.breakdown().fatal and self._sampler.invocation:
-            self._sampler.end_pass()
-            journal.breakdowns.trace(self._sampler.invocation)
+        if journal.breakdown().fatal and not finished and self._wait_for_a_batch():
+            return
         # Before the first step, a loss that is not finite may yet turn out to be skipped by a GradScaler.
-        if journal.step or finished or journal.train.first_broken_step is None or journal.breakdown().fatal:
-            journal.announce(finished=finished)
+        early = not (journal.step or finished or journal.breakdown().fatal)
+        if not (early and journal.train.first_broken_step is not None) and journal.announce(
+            finished=finished
+        ):
+            self._schedule.hurry(journal.step)  # to see the layers as they are now
         if self._on_report is not None and journal.rank == 0:
             self._on_report(journal.report(finished=finished))

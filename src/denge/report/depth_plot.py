@@ -6,12 +6,24 @@ from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from denge.report.style import BLUE, COLOURS, GREEN, GREY, LARGEST, MOST_MARKERS, SMALLEST, finish, label
+from denge.report.style import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    GREY,
+    LARGEST,
+    MOST_MARKERS,
+    SMALLEST,
+    finish,
+    label,
+    spread,
+)
 
 if TYPE_CHECKING:
     from denge.report.report import Report
+
+NAMES_WIDTH = 110  # characters that fit under the picture
 
 
 def draw_depth(figure: Figure, report: "Report") -> None:
@@ -34,7 +46,9 @@ def draw_depth(figure: Figure, report: "Report") -> None:
     finish(above, "Signal")
     finish(below, "Gradient")
     below.set_xlabel("Layer with weights, in the order they run")
-    below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    names = [label(layer.path or "(model)", 18) for layer in layers]
+    ticks = spread(len(names), NAMES_WIDTH // (max(map(len, names), default=0) + 3))
+    below.set_xticks([tick + 1 for tick in ticks], [names[tick] for tick in ticks], fontsize="small")
 
 
 def _line(axes: Axes, values: Sequence[float | None], name: str, colour: str, style: str) -> None:

@@ -33,7 +33,7 @@ def fragment(report: "Report") -> str:
 
 def _render(template: str, report: "Report") -> str:
     picture = io.BytesIO()
-    write_picture(report, picture, "png")
+    write_picture(report, picture, "png", titled=False)
     return _TEMPLATES.get_template(template).render(
         report=report,
         picture=base64.b64encode(picture.getvalue()).decode(),

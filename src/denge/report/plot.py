@@ -14,18 +14,21 @@ if TYPE_CHECKING:
     from denge.report.report import Report
 
 
-def draw(report: "Report") -> Figure:
+def draw(report: "Report", *, titled: bool = True) -> Figure:
     figure = Figure(figsize=(9, 5.2 if report.history is None else 6.6), layout="constrained")
     if report.history is None:
         draw_depth(figure, report)
     else:
         draw_run(figure, report, report.history)
-    figure.suptitle(f"{label(report.model)}: {report.verdict}")
+    if titled:
+        figure.suptitle(f"{label(report.model)}: {report.verdict}")
     return figure
 
 
-def write_picture(report: "Report", target: os.PathLike[str] | IO[bytes], kind: str) -> None:
+def write_picture(
+    report: "Report", target: os.PathLike[str] | IO[bytes], kind: str, *, titled: bool = True
+) -> None:
     with warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes, and stands in full in the table.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        draw(report).savefig(target, format=kind, dpi=130)
+        draw(report, titled=titled).savefig(target, format=kind, dpi=130)

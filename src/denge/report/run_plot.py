@@ -11,7 +11,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from denge.report.history import History
-from denge.report.style import BLUE, COLOURS, GREEN, LARGEST, MOST_MARKERS, PURPLE, SMALLEST, finish, label
+from denge.report.style import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    LARGEST,
+    MOST_MARKERS,
+    PURPLE,
+    SMALLEST,
+    finish,
+    label,
+    spread,
+)
 
 if TYPE_CHECKING:
     from denge.report.report import Report
@@ -33,7 +44,7 @@ def draw_run(figure: Figure, report: "Report", history: History) -> None:
     panels = below.subplots(1, len(MEASURES), sharey=True)
     for axes, measure in zip(panels, MEASURES, strict=True):
         _heat_map(axes, history, measure, paths)
-    rows = _spread(len(paths), MOST_NAMES)
+    rows = spread(len(paths), MOST_NAMES)
     panels[0].set_yticks(rows, [label(paths[row] or "(model)", 28) for row in rows], fontsize="small")
     panels[0].set_ylabel("Layer")
     key = "Sampled step.   Black: zero.   Orange: not finite.   Grey: not measured."
@@ -86,10 +97,6 @@ def _heat_map(axes: Axes, history: History, measure: str, paths: list[str]) -> N
     bar = axes.figure.colorbar(image, ax=axes, pad=0.02)
     bar.ax.tick_params(labelsize="small")
     bar.ax.yaxis.set_minor_formatter(NullFormatter())
-    ticks = _spread(len(columns), 4)
+    ticks = spread(len(columns), 4)
     axes.set_xticks(ticks, [f"{history.snapshots[tick].step:,}" for tick in ticks], fontsize="small")
     axes.set_title(MEASURES[measure], fontsize="medium")
-
-
-def _spread(count: int, most: int) -> list[int]:
-    return sorted({round(position) for position in np.linspace(0, count - 1, min(count, most))})

@@ -1,5 +1,6 @@
 """What the pictures share."""
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from denge._text import printable
@@ -17,6 +18,11 @@ def label(text: str, longest: int = 48) -> str:
     line = printable(text).replace("\n", "\\n")
     line = line if len(line) <= longest else f"…{line[1 - longest :]}"
     return line.replace("$", "\\$")
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Evenly spaced positions below `count`, from the first to the last."""
+    return sorted({round(position) for position in np.linspace(0, count - 1, min(count, most))})
 
 
 def finish(axes: Axes, name: str) -> None:

@@ -37,7 +37,7 @@ def _what_happened(breakdown: Breakdown) -> str:
         return f"The training loss was NaN or infinite at step {breakdown.loss_step:,}, {outcome}."
     if breakdown.weights_step is not None:
         since = f" They were finite at step {breakdown.sound_step:,}." if breakdown.sound_step else ""
-        return f"The weights hold NaN or infinity after step {breakdown.weights_step:,}.{since}"
+        return f"The weights hold NaN after step {breakdown.weights_step:,}.{since}"
     return (
         f"The validation loss has been NaN or infinite since step {breakdown.val_step:,}, though the weights "
         "are finite. The cause may also lie in a batch norm's running statistics."

@@ -15,6 +15,7 @@ from denge.rules.noise import relative_jitter
 AT_THE_START = 2  # steps
 RECENT_SAMPLES = 3
 NOISY_BATCHES = 0.3  # where batches differ by this much, the first alone says little of the start
+SOUND_BATCH = 8
 SAME_UNIT = 1.6  # two measures of the loss that stay within this factor are taken for the same loss
 
 
@@ -27,6 +28,7 @@ class Sample:
     learning_rate: float = 0.0  # the largest
     loss: float | None = None  # of this batch, as the probe saw it
     chance: float | None = None  # what guessing scores, in the same unit
+    batch: int = 0  # samples, or tokens
     trained: bool = False  # the weights do not look like a fresh initialisation
     findings: tuple[Finding, ...] = ()  # what the signal rules make of this step alone
 
@@ -71,6 +73,7 @@ class Course:
     breakdown: Breakdown = field(default_factory=Breakdown)
     in_eval: EvalSpell | None = None
     finished: bool = False  # no more evidence will come
+    learning_rate: float = 0.0  # the largest, now
 
     @cached_property
     def probed(self) -> Curve:
@@ -87,16 +90,7 @@ class Course:
     @cached_property
     def logs_the_criterion(self) -> bool:
         """The logged loss is the one whose chance level is known: not a sum, nor with a large penalty."""
-        if self.chance is None or not self.train:
-            return False
-        logged = np.interp(self.probed.steps, self.train.steps, self.train.values)
-        # Before the first logged point there is nothing to compare with.
-        ratios = [
-            ours / theirs
-            for step, ours, theirs in zip(self.probed.steps, self.probed.values, logged, strict=True)
-            if theirs > 0 and step >= self.train.steps[0]
-        ]
-        return bool(ratios) and 1 / SAME_UNIT < median(ratios) < SAME_UNIT
+        return self.chance is not None and self._unit is not None and 1 / SAME_UNIT < self._unit < SAME_UNIT
 
     @cached_property
     def untrained(self) -> float | None:
@@ -108,13 +102,17 @@ class Course:
         if self.train.steps[0] <= AT_THE_START and self._began_untrained:
             level = self.start_of(self.train)
         else:
-            level = recent_level(self.train) / self._probed_left if self._probed_left else 0.0
+            level = self._probed_untrained * (self._unit or 0.0)
         return level if level > 0 else None
 
     @cached_property
     def left(self) -> float | None:
         """The training loss as a share of an untrained model's. `None` where that cannot be known."""
-        return recent_level(self.train) / self.untrained if self.untrained else self._probed_left
+        if self.untrained:
+            return recent_level(self.train) / self.untrained
+        recent = self.probed.values[-RECENT_SAMPLES:]
+        known = len(recent) == RECENT_SAMPLES and self._probed_untrained > 0
+        return min(recent) / self._probed_untrained if known else None
 
     @cached_property
     def batch_noise(self) -> float:
@@ -122,12 +120,19 @@ class Course:
 
     def start_of(self, curve: Curve) -> float:
         first = curve.values[0]
-        return max(first, fmean(curve.values[:10])) if self.batch_noise > NOISY_BATCHES else first
+        if self.batch_noise <= NOISY_BATCHES:
+            return first
+        start = max(first, fmean(curve.values[:10]))
+        return start if self.tiny_batches else min(start, 2 * abs(first))  # the next may be blown up already
+
+    @property
+    def tiny_batches(self) -> bool:
+        return not any(sample.batch >= SOUND_BATCH for sample in self.samples[:AT_THE_START])
 
     @property
     def warming_up(self) -> bool:
-        rates = [sample.learning_rate for sample in self.samples]
-        return len(rates) > 1 and rates[-1] > max(rates[:-1])
+        earlier = [sample.learning_rate for sample in self.samples if sample.step < self.steps]
+        return bool(earlier) and self.learning_rate > max(earlier)
 
     def lacks_curves(self, rule: str, points: int) -> Skipped | None:
         for name, curve, words in (("val", self.val, "validation"), ("train", self.train, "training")):
@@ -142,12 +147,22 @@ class Course:
         return not any(sample.trained for sample in self.samples[:1])
 
     @cached_property
-    def _probed_left(self) -> float | None:
-        values = self.probed.values
-        if len(values) < RECENT_SAMPLES or min(values) < 0:
+    def _probed_untrained(self) -> float:
+        return self.chance or (self.start_of(self.probed) if self.probed and self._began_untrained else 0.0)
+
+    @cached_property
+    def _unit(self) -> float | None:
+        """The logged loss as a multiple of the probe's."""
+        if not self.train:
             return None
-        untrained = self.chance or (self.start_of(self.probed) if self._began_untrained else 0.0)
-        return median(values[-RECENT_SAMPLES:]) / untrained if untrained else None
+        logged = np.interp(self.probed.steps, self.train.steps, self.train.values)
+        # Before the first logged point there is nothing to compare with.
+        ratios = [
+            float(theirs / ours)
+            for step, ours, theirs in zip(self.probed.steps, self.probed.values, logged, strict=True)
+            if ours > 0 and step >= self.train.steps[0]
+        ]
+        return median(ratios) if ratios else None
 
 
 def recent_level(curve: Curve) -> float:

@@ -47,9 +47,9 @@ def _blows_up(course: Course, curve: Curve, chance: float) -> Finding | None:
     values = np.array(curve.values)
     if len(values) < 2 or values.min() < 0:  # a loss that can be negative has no scale
         return None
-    # Where chance is not known, allow for a first batch that was lucky.
+    # Where chance is not known, allow for a small first batch that was lucky.
     luck = math.exp(NOISE * min(max(course.batch_noise - NOISY_BATCHES, 0.0), 3.0))
-    start = max(values[0], chance) if chance else values[0] * luck
+    start = max(values[0], chance) if chance or not course.tiny_batches else values[0] * luck
     blown = np.flatnonzero(values > BLOWN * start)
     if not start or not len(blown):
         return None

@@ -18,6 +18,7 @@ NOISE = 3.0  # standard deviations
 RISE, RISE_OF_UNTRAINED = 0.05, 0.03
 # With no rise: the share of what the model has learnt that holds for the training data alone.
 MEMORISED = 0.5
+WIDE_GAP = 0.35
 LONG_STALL = 10  # validation losses
 ADVICE = (
     "In this order:\n"
@@ -47,12 +48,14 @@ def _rises(course: Course) -> Finding | None:
     since = values[min(lowest, len(values) - 4) :]
     noise = max(jitter(values[-max(len(since), 12) :]), wander(since))
     doubt = 1 + 4 / len(since)  # a few points understate their own noise
-    scale = max(course.untrained or 0.0, values[0] - best) if _comparable(course) else abs(values[0])
-    if now - best <= max(NOISE * doubt * noise, RISE * abs(best), RISE_OF_UNTRAINED * scale):
+    if _memorised(course, now) > WIDE_GAP:  # the gap is evidence too
+        doubt /= 2
+    scale = max((course.untrained or 0.0) if _comparable(course) else values[0], values[0] - best)
+    if now - best <= max(NOISE * doubt * noise, RISE * best, RISE_OF_UNTRAINED * scale):
         return None
     step = course.val.steps[lowest + int(np.argmin(values[lowest : lowest + width]))]
     then, later = _train_level_at(course, step), recent_level(course.train)
-    if later >= then - RISE * abs(then):
+    if later >= then - RISE * max(then, 0.0):
         return None
     message = (
         f"The validation loss has risen from {min(values):.3g} to {values[-1]:.3g}, where its noise is "
@@ -65,12 +68,10 @@ def _rises(course: Course) -> Finding | None:
 def _stalls(course: Course) -> Finding | None:
     values, untrained = course.val.values, course.untrained
     half = len(values) // 2
-    if untrained is None or not _comparable(course) or half < LONG_STALL:
+    if untrained is None or half < LONG_STALL or _memorised(course, min(values[half:])) < MEMORISED:
         return None
-    train, val = recent_level(course.train), min(values[half:])
+    train = recent_level(course.train)
     still_falling = fmean(values[half : half + half // 2]) - fmean(values[half + half // 2 :])
-    if train > untrained / 2 or val - train < MEMORISED * (untrained - train):
-        return None
     if still_falling > 0.01 * untrained:
         return None
     message = (
@@ -79,6 +80,14 @@ def _stalls(course: Course) -> Finding | None:
         "samples alone."
     )
     return RULE.finding("warning", "", message, ADVICE, step=course.val.steps[half])
+
+
+def _memorised(course: Course, val: float) -> float:
+    """The share of the fall in the training loss that the validation loss has not followed."""
+    train, untrained = recent_level(course.train), course.untrained
+    if untrained is None or not _comparable(course) or train > untrained / 2:
+        return 0.0
+    return (val - train) / (untrained - train)
 
 
 def _comparable(course: Course) -> bool:

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from denge._skipped import Skipped
 from denge.report.finding import SEVERITIES, Finding
-from denge.rules import breakdown, diverging
+from denge.rules import breakdown, diverging, update_size
 from denge.rules.catalogue import RULES, RUN_RULES
 from denge.rules.course import AT_THE_START, RECENT_SAMPLES, Course
 from denge.rules.ignoring import Ignored
@@ -30,6 +30,7 @@ def judge_run(course: Course, ignored: Ignored) -> tuple[list[Finding], list[Ski
         *(_causes_at_the_start(course) if diverged or course.breakdown.fatal else innate),
         *diverged,
         *breakdown.find(course),
+        *(finding for finding in found if finding.rule == update_size.RULE.name),
         *signal,
         *found,
     ]
@@ -62,6 +63,8 @@ def _lasting_signal_findings(course: Course) -> Iterator[Finding]:
 def _borne_out(course: Course, finding: Finding) -> bool:
     if finding.rule == "dead-units":
         return course.left is None or course.left > STUCK_WITH_DEAD_UNITS
+    if course.warming_up and finding.severity != "error":  # the loss has had no chance to fall
+        return False
     return course.left is not None and course.left > STUCK
 
 
