@@ -1,11 +1,14 @@
 import pytest
 import torch
 from cases import hidden_mistakes, mistakes, sound, sound_designs
-from cases.case import on_digits
+from cases.case import mlp, on_digits
 from cases.state import state_of
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 import denge
+from denge.rules.advice import path_list
 
 NOTES = {"redundant-bias", "decay-on-norm", "adam-l2", "dropout-before-batchnorm"}
 MISTAKES = [*mistakes.CASES, *hidden_mistakes.CASES]
@@ -43,6 +46,32 @@ def default_stack(depth):
     return nn.Sequential(
         *(p for _ in range(depth) for p in (nn.Linear(64, 64), nn.ReLU())), nn.Linear(64, 10)
     )
+
+
+@pytest.mark.parametrize("std", [None, 1.0])
+def test_layers_past_the_point_where_the_signal_is_lost_or_overflows_are_named_too(std):
+    model = default_stack(120) if std is None else mlp(120, nn.ReLU, std)
+    finding = on_digits(model).check().findings[0]
+    assert (finding.where, *finding.also) == tuple(str(index) for index in range(0, 240, 2))
+    assert ("×0.4" if std is None else "×5.") in finding.message
+
+
+@given(st.lists(st.tuples(st.sampled_from(["{}", "h.{}.a", "l1.{}.0", 'x"{}', "a0{}"]), st.integers(0, 9))))
+@example([(pattern, index) for pattern in ("{}", "h.{}.a") for index in range(9)] + [("a0{}", 1)])
+@settings(derandomize=True, database=None, deadline=None)
+def test_a_printed_list_of_paths_evaluates_to_those_paths(parts):
+    paths = list(dict.fromkeys(pattern.format(index) for pattern, index in parts))
+    assert sorted(eval(path_list(paths))) == sorted(paths)
+
+
+@pytest.mark.parametrize("layer", [0, 2])
+@pytest.mark.parametrize("exponent", [3, 10, 17, 19, 30, 37])
+def test_one_huge_layer_is_named_at_any_size(layer, exponent):
+    model = mlp(3, nn.ReLU)
+    nn.init.normal_(model[layer].weight, std=10.0**exponent)
+    (finding,) = on_digits(model).check().findings
+    assert (finding.where, finding.also) == (str(layer), ())
+    assert finding.rule == "exploding-signal" or (finding.rule, exponent) == ("non-finite", 37)
 
 
 def test_adam_forgives_a_faint_signal_that_sgd_does_not():

@@ -240,6 +240,11 @@ class Group:
     weight_decay: float
     decoupled: bool
 
+    @property
+    def full_rate(self) -> float:
+        """SGD's learning rate once momentum has built up."""
+        return self.learning_rate / max(1 - self.momentum, 0.01)
+
 
 @dataclass(frozen=True, slots=True)
 class Optimiser:

@@ -63,7 +63,7 @@ def fix(
     console = Console(stderr=True)
     with (
         seeded(seed, data),
-        Progress(*columns, console=console, disable=not progress, transient=True) as bar,
+        Progress(*columns, console=console, disable=not progress) as bar,
     ):
         bar_id = bar.add_task("Checking", total=steps)
         data = replayable(data, limit=steps)

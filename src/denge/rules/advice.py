@@ -13,6 +13,7 @@ NEAR = 1.15  # a scale within this factor of the classic one is the classic one
 # The classic scales are exact for these alone. With the others they drift as layers add up.
 _EXACT_FOR = ("relu", "leaky_relu", "prelu", "relu6", "tanh", None)
 _SHALLOW = 5
+LONGEST_LITERAL = 6
 _NAMES = {"relu": "a ReLU", "gelu": "a GELU", "silu": "a SiLU", "elu": "an ELU", "leaky_relu": "a leaky ReLU"}
 
 
@@ -92,19 +93,21 @@ def quoted(text: str) -> str:
 
 
 def path_list(paths: list[str]) -> str:
-    """A list literal, or a comprehension where many paths differ in one evenly spaced number."""
-    matches = [re.fullmatch(r"([A-Za-z_.]*)(0|[1-9][0-9]*)([\w.]*)", path) for path in paths]
-    parts = [match.groups() for match in matches if match]
-    if (
-        len(paths) > 6
-        and len(parts) == len(paths)
-        and len({(before, after) for before, _, after in parts}) == 1
-    ):
-        numbers = [int(number) for _, number, _ in parts]
-        span = range(numbers[0], numbers[-1] + 1, max(numbers[1] - numbers[0], 1))
+    """A list literal, with a comprehension for many paths that differ in one evenly spaced number."""
+    families: dict[tuple[str, str], dict[int, str]] = {}
+    for path in paths:
+        if match := re.fullmatch(r"([\w.]*?)(?<![0-9])(0|[1-9][0-9]*)((?:\.[\w.]*)?)", path):
+            families.setdefault((match[1], match[3]), {})[int(match[2])] = path
+    lists, covered = [], set()
+    for (before, after), members in families.items():
+        numbers = sorted(members)
+        if len(numbers) <= LONGEST_LITERAL:
+            continue
+        span = range(numbers[0], numbers[-1] + 1, numbers[1] - numbers[0])
         if list(span) == numbers:
             step = f", {span.step}" if span.step > 1 else ""
-            before, _, after = parts[0]
             item = f'f"{before}{{i}}{after}"' if before or after else "str(i)"
-            return f"[{item} for i in range({span.start}, {span.stop}{step})]"
-    return f"[{', '.join(map(quoted, paths))}]"
+            lists.append(f"[{item} for i in range({span.start}, {span.stop}{step})]")
+            covered |= set(members.values())
+    rest = [quoted(path) for path in paths if path not in covered]
+    return " + ".join([*lists, f"[{', '.join(rest)}]"] if rest or not lists else lists)

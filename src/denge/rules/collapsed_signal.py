@@ -11,12 +11,12 @@ from denge.rules.steps import first_step
 
 # The share of the last hidden layer's values that depends on the input. See docs/accuracy.md.
 SHARE = 0.1
-SHARE_UNDER_ADAM = 0.005
+SHARE_UNDER_ADAM = 0.001
 SHARE_WHEN_SHALLOW = 0.002  # a head can learn to subtract an offset that few layers stand between
 SHALLOW = 5
 # A milder collapse turns fatal under large steps, which move the common part by more than the rest.
 MILD_SHARE = 0.7
-SWAMPING_STEP = 4.5
+SWAMPING_STEP = 7.0
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -54,7 +54,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 def _limit(evidence: Evidence) -> float:
     if evidence.unavoidable_depth < SHALLOW or evidence.trained:
-        return SHARE_WHEN_SHALLOW
+        return min(SHARE_WHEN_SHALLOW, SHARE_UNDER_ADAM) if evidence.adaptive else SHARE_WHEN_SHALLOW
     return SHARE_UNDER_ADAM if evidence.adaptive else SHARE
 
 

@@ -13,6 +13,7 @@ from denge.rules.trunk import Stage, Trunk
 NOTICEABLE = math.log(1.05)
 # One step is the cause by itself if it makes most of the change and is unlike the other steps.
 DOMINANT_SHARE, DOMINANT_RATIO = 0.5, 4.0
+ROUNDING = 1e-6  # a smaller share of a float32 signal is noise, and no longer shrinks
 _TINY, _HUGE = 1e-30, 1e30
 
 
@@ -32,7 +33,9 @@ def blame(evidence: Evidence, trunk: Trunk, size: Callable[[Stage], float], *, g
         value = size(stage)
         return sign * math.log(_HUGE if math.isnan(value) else min(max(value, _TINY), _HUGE))
 
-    steps = [(after, logarithm(after) - logarithm(before)) for before, after in pairwise(trunk.stages)]
+    lost = (i for i, stage in enumerate(trunk.stages) if i and not growing and stage.share < ROUNDING)
+    measured = trunk.stages[: next(lost, len(trunk.stages)) + 1]
+    steps = [(after, logarithm(after) - logarithm(before)) for before, after in pairwise(measured)]
     changes: dict[Op, float] = {}
     for stage, change in steps:
         if stage.layer is not None:
@@ -56,10 +59,19 @@ def blame(evidence: Evidence, trunk: Trunk, size: Callable[[Stage], float], *, g
     )
     if growing and evidence.unavoidable_depth < len(evidence.run.layers) / 4:
         return _blame_branches(evidence, trunk, layers[0], math.exp(total))
+    if len(layers) > 1:
+        layers += _alike_beyond(evidence, measured[-1], sign)
     paths = [layer.path for layer in layers]
     return Blame(
         layers[0], paths, pace, describe_scale(evidence, layers[0]), rescale_advice(evidence, layers)
     )
+
+
+def _alike_beyond(evidence: Evidence, last: Stage, sign: int) -> list[Op]:
+    """Where the signal has overflowed or is lost, only their weights can tell on the later layers."""
+    whole = evidence.trunk
+    later = [op for op in whole.layers if op.index > last.op.index and op is not whole.head] if whole else []
+    return [layer for layer in later if max(off_scale(evidence, layer), _TINY) ** sign > NEAR]
 
 
 def _blame_factor(op: Op, factor: float, growing: bool) -> Blame:

@@ -56,6 +56,11 @@ class Evidence:
         return self.measured.optimiser is not None and not self.measured.optimiser.adaptive
 
     @cached_property
+    def bare(self) -> bool:
+        """The model has no normalisation."""
+        return not any(op.kind is Kind.NORM for op in self.run.ops)
+
+    @cached_property
     def groups(self) -> dict[str, Group]:
         optimiser = self.measured.optimiser
         return {name: group for group in (optimiser.groups if optimiser else ()) for name in group.parameters}

@@ -14,9 +14,12 @@ from denge.rules.trunk import Trunk
 # How much more the loss answers to a relative change in an early layer than in the output, at which
 # training began to fail under both SGD and Adam. See docs/accuracy.md.
 GROWTH = 20.0
+# Before a norm, the first steps enlarge weights of ordinary size, which calms their gradient.
+GROWTH_BEFORE_NORMS = 100.0
 GROWTH_WITH_SKIPS = 1000.0
 # The first step of SGD, summed over the layers as shares of their weights.
 STEP = 12.0
+STEP_BEFORE_BATCH_NORMS = 60.0  # they take out what a large step adds to all samples alike
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -42,7 +45,9 @@ def _grows_backwards(evidence: Evidence, trunk: Trunk) -> Finding | None:
     worst = max(hidden, key=sensitivity)
     growth = sensitivity(worst) / sensitivity(last)
     plain_share = min(evidence.unavoidable_depth / len(hidden), 1.0)
-    if not (growth**plain_share > GROWTH or (growth > GROWTH_WITH_SKIPS and trunk.head)):
+    calming = sum(_normalised(evidence, layer) and off_scale(evidence, layer) < 2 for layer in hidden)
+    limit = GROWTH_BEFORE_NORMS if 2 * calming > len(hidden) else GROWTH
+    if not (growth**plain_share > limit or (growth > GROWTH_WITH_SKIPS and trunk.head)):
         return None
     between = [layer for layer in hidden if layer.index >= worst.index]
     paths = list(dict.fromkeys(layer.path for layer in between))
@@ -66,9 +71,13 @@ def _normalised(evidence: Evidence, layer: Op) -> bool:
 
 def _steps_too_far(evidence: Evidence, trunk: Trunk) -> Finding | None:
     steps = first_step(evidence, trunk)
-    if sum(steps.values()) <= STEP:
+    centred = sum(
+        any(op.norm and op.norm.uses_batch for op in evidence.run.consumers[layer]) for layer in steps
+    )
+    limit = STEP_BEFORE_BATCH_NORMS if 2 * centred > len(steps) else STEP
+    if not sum(steps.values()) > limit:
         return None
-    layers = [layer for layer, step in steps.items() if step > STEP / len(steps) / 2]
+    layers = [layer for layer, step in steps.items() if step > limit / len(steps) / 2]
     small = [layer for layer in layers if off_scale(evidence, layer) < 0.35]
     message = (
         f"At this learning rate a step moves these weights by {steps[layers[0]]:.2g} times their own size, "

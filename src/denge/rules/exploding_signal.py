@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from denge.probe.measurements import Kind
 from denge.report.finding import Finding
 from denge.rules.advice import rescale_advice
 from denge.rules.drift import blame
@@ -16,7 +15,8 @@ from denge.rules.trunk import Trunk
 # Growth from the input to the last hidden layer at which training began to fail. See docs/accuracy.md.
 GROWTH = 50.0
 GROWTH_UNDER_ADAM = 100.0
-GROWTH_UNDER_SGD_WITHOUT_NORMS = 12.0
+# In a stack of several layers with no norm and no skip connection, every step of SGD compounds the growth.
+GROWTH_UNDER_SGD_WHEN_PLAIN, SEVERAL_LAYERS = 12.0, 4
 # A norm at the end hides the growth from the head, but not from the layers before it.
 GROWTH_BEFORE_A_NORM = 1e4
 HOPELESS = 1e4
@@ -33,9 +33,12 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 def _along_trunk(evidence: Evidence, trunk: Trunk) -> Iterator[Finding]:
     start = max(trunk.start.signal.rms, 1.0)
-    finite = [stage for stage in trunk.stages if stage.signal.finite and math.isfinite(stage.signal.rms)]
+    finite = [stage for stage in trunk.stages if stage.signal.finite and not math.isnan(stage.signal.rms)]
     overflowed = overflows_by_growth(evidence)
     peak = max(finite, key=lambda stage: stage.signal.rms)
+    measurable = [stage for stage in finite if math.isfinite(stage.signal.rms)]
+    if math.isinf(peak.signal.rms) and measurable[-1].signal.rms > HOPELESS * start:
+        peak, finite = measurable[-1], measurable  # growth layer by layer has shown its pace by then
     if overflowed or (
         peak.signal.rms > GROWTH_BEFORE_A_NORM * start and peak.depth > 2 and not evidence.trained
     ):
@@ -44,13 +47,19 @@ def _along_trunk(evidence: Evidence, trunk: Trunk) -> Iterator[Finding]:
         end = finite[-1]
     else:
         return
-    grown = replace(trunk, stages=trunk.stages[: trunk.stages.index(end) + 1])
+    # An overflow in a single step leaves no growth to be seen before it, so that step has to count.
+    sudden = overflowed and end.signal.rms < GROWTH * start
+    last = next((stage for stage in trunk.stages if stage not in finite), end) if sudden else end
+    grown = replace(trunk, stages=trunk.stages[: max(trunk.stages.index(last), 1) + 1])
     fault = blame(evidence, grown, lambda stage: stage.signal.rms, growing=True)
+    # Past about 1e17 the values are still finite, but the sum of their squares is not.
+    reached = f"{end.signal.rms:.2g}" if math.isfinite(end.signal.rms) else "more than can be measured"
+    span = "" if sudden else f", from {trunk.start.signal.rms:.2g} at the input to {reached}"
+    pace = "in this one layer" if sudden or math.isinf(end.signal.rms) else fault.pace
     yield RULE.finding(
         "error" if overflowed or end.signal.rms > HOPELESS * start else "warning",
         fault.at,
-        f"The signal grows {fault.pace}, from {trunk.start.signal.rms:.2g} at the input to "
-        f"{end.signal.rms:.2g}{', and then overflows' if overflowed else ''}. {fault.cause}",
+        f"The signal grows {pace}{span}{', and then overflows' if overflowed else ''}. {fault.cause}",
         fault.advice,
         fault.paths,
     )
@@ -61,8 +70,8 @@ def _limit(evidence: Evidence) -> float:
         return HOPELESS
     if evidence.adaptive:
         return GROWTH_UNDER_ADAM
-    bare = not any(op.kind is Kind.NORM for op in evidence.run.ops)
-    return GROWTH_UNDER_SGD_WITHOUT_NORMS if evidence.plain_sgd and bare else GROWTH
+    compounds = evidence.plain_sgd and evidence.bare and evidence.unavoidable_depth >= SEVERAL_LAYERS
+    return GROWTH_UNDER_SGD_WHEN_PLAIN if compounds else GROWTH
 
 
 def _out_of_line(evidence: Evidence) -> Iterator[Finding]:

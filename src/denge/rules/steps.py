@@ -16,6 +16,5 @@ def first_step(evidence: Evidence, trunk: Trunk) -> dict[Op, float]:
         name = layer.weights.parameter if layer.weights else ""
         parameter, group = evidence.run.parameters[name], evidence.groups.get(name)
         if layer is not trunk.head and group and parameter.gradient and parameter.norm:
-            rate = group.learning_rate / max(1 - group.momentum, 0.01)
-            steps.setdefault(name, (layer, rate * parameter.gradient / parameter.norm))
+            steps.setdefault(name, (layer, group.full_rate * parameter.gradient / parameter.norm))
     return dict(steps.values())

@@ -15,9 +15,11 @@ from denge.rules.trunk import Trunk
 
 # The share of the input's signal left at the last hidden layer, below which training began to fail.
 # See docs/accuracy.md. Adam rescales each step, so it recovers from far less.
-LEFT_UNDER_SGD = 0.015
+LEFT = 0.01  # also with no optimiser given: four ReLU layers at PyTorch's default keep 0.02, and pass
 LEFT_UNDER_ADAM = 5e-5
-LEFT = 0.01  # with no optimiser given: four hidden ReLU layers at PyTorch's default keep 0.02, and pass
+# Under a large constant, such as a sigmoid's ½, SGD needs more of it, unless its rate is higher too.
+LEFT_WHEN_BURIED, BURIED_SHARE, CALIBRATED_RATE = 0.04, 0.07, 0.1
+LEFT_WHEN_SHALLOW, SHALLOW = 0.003, 2  # at that rate, SGD soon grows the weights of two layers
 HOPELESS = 1e-6
 HELD = 0.3  # a signal that keeps this size has not vanished, though it may have collapsed
 WIPED = 0.005  # of the usual size of such weights in a trained model
@@ -34,11 +36,12 @@ def find(evidence: Evidence) -> Iterator[Finding | Skipped]:
 
 def _along_trunk(evidence: Evidence, trunk: Trunk) -> Iterator[Finding]:
     left = trunk.end.level / min(trunk.start.level, 1.0)
-    if not left < LEFT_UNDER_SGD or (evidence.trained and left > LEFT_UNDER_ADAM):
+    noticeable = _limit(evidence, trunk)
+    if not left < noticeable or (evidence.trained and left > LEFT_UNDER_ADAM):
         return
     if _size_is_held_by_norms(trunk) and any(collapsed_signal.find(evidence)):
         return
-    limit = LEFT_UNDER_ADAM if evidence.adaptive else LEFT_UNDER_SGD if evidence.plain_sgd else LEFT
+    limit = LEFT_UNDER_ADAM if evidence.adaptive else noticeable
     severity: Severity = "error" if left < HOPELESS else "warning" if left < limit else "note"
     fault = blame(evidence, trunk, lambda stage: stage.level, growing=False)
     message = (
@@ -50,6 +53,16 @@ def _along_trunk(evidence: Evidence, trunk: Trunk) -> Iterator[Finding]:
     if severity == "note":
         message += " Adam can recover from this after a slow start; SGD hardly can."
     yield RULE.finding(severity, fault.at, f"{message} {fault.cause}", fault.advice, fault.paths)
+
+
+def _limit(evidence: Evidence, trunk: Trunk) -> float:
+    if not evidence.plain_sgd:
+        return LEFT
+    rate = max((group.full_rate for group in evidence.groups.values()), default=0.0) / CALIBRATED_RATE
+    plain = evidence.bare and evidence.unavoidable_depth >= len(evidence.run.layers) - 1
+    if plain and trunk.end.share < BURIED_SHARE:
+        return max(LEFT_WHEN_BURIED / max(rate, 1.0), LEFT)
+    return LEFT_WHEN_SHALLOW if evidence.unavoidable_depth <= SHALLOW and rate >= 1 else LEFT
 
 
 def _size_is_held_by_norms(trunk: Trunk) -> bool:
