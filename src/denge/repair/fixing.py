@@ -85,6 +85,7 @@ def fix(
         )
         base = workshop.with_settings(restructure)
         best, trial = contest.hold(as_is, base, workshop.new_starts(base, restructure))
+        bar.update(bar_id, description="Trials done", total=bar.tasks[0].completed)
     replaced = {change.where for change in best.changes if "running statistics" not in change.what}
     return Repair(
         model=best.model,
