@@ -1,7 +1,7 @@
 """Does `watch` name what goes wrong in real runs? Run: python benchmarks/watch_accuracy.py [--first SEED]
 
 Each seed draws a task, a network and a recipe, and trains. The label comes from the outcome alone: accuracy
-or R² on the whole training set and on a test set that `watch` never sees. Seeds below 1000 were used to set
+or R² on the whole training set and on a test set that `watch` never sees. Seeds below 2000 were used to set
 the thresholds.
 """
 
@@ -237,8 +237,8 @@ class Announcements(logging.Handler):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=1000, help="the first seed")
-    parser.add_argument("--runs", type=int, default=175)
+    parser.add_argument("--first", type=int, default=2000, help="the first seed")
+    parser.add_argument("--runs", type=int, default=168)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     announced = Announcements()

@@ -1,7 +1,7 @@
-"""What does `watch` cost? Run: python benchmarks/watch_cost.py [mlp] [gpt2] [memory]
+"""What does `watch` cost? Run: python benchmarks/watch_cost.py [mlp] [gpt2] [tiny-gpt2] [memory]
 
-Three copies of a model train in turns of a few steps each: plain, watched, and with TensorBoard histograms of
-every weight and gradient at the steps that `watch` samples. Times are the process's CPU time, on one thread.
+Two copies of a model train in turns of two steps, one plain and one watched. TensorBoard histograms of every
+weight and gradient are timed at the steps where `watch` samples the layers. All is CPU time on one thread.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import denge
 from denge.monitor.schedule import Schedule
 
 STEPS, TURN, EPOCH = 2000, 2, 200
-TARGETS = {"mlp": 0.05, "gpt2": 0.02}
+TARGETS = {"mlp": 0.05, "gpt2": 0.02, "tiny-gpt2": 0.02}
 
 
 def mlp():
@@ -36,11 +36,11 @@ def mlp():
     return model, lambda model, step: F.cross_entropy(model(inputs[step % 64]), targets[step % 64])
 
 
-def gpt2():
+def gpt2(width):
     from transformers import GPT2Config, GPT2LMHeadModel
 
     config = GPT2Config(
-        vocab_size=512, n_positions=32, n_embd=64, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0
+        vocab_size=512, n_positions=32, n_embd=width, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0
     )
     tokens = (torch.randint(512, (64, 8, 1)) + torch.arange(32)) % 512
     return GPT2LMHeadModel(
@@ -55,7 +55,7 @@ def sampled_steps():
         schedule.sampled(schedule.due)
 
 
-def training(kind, model, loss_of, folder):
+def training(kind, model, loss_of):
     """A generator that takes one step at each `next`, and finishes its work at the last."""
     optimizer = torch.optim.AdamW(
         model.parameters(), 1e-4, fused=True
@@ -76,35 +76,45 @@ def training(kind, model, loss_of, folder):
                 yield
         snapshots = run.report().history.snapshots
         assert {each.step for each in snapshots if each.signal} >= set(sampled_steps())
-    elif kind == "histograms":
-        sampled = set(sampled_steps())
-        with SummaryWriter(folder) as writer:
-            for step, _ in steps():
-                for name, parameter in model.named_parameters() if step in sampled else ():
-                    writer.add_histogram(name, parameter, step)
-                    writer.add_histogram(f"{name}.grad", parameter.grad, step)
-                yield
     else:
         for _ in steps():
             yield
 
 
+def histograms(model, folder):
+    """A generator like `training`, which only logs."""
+    sampled = set(sampled_steps())
+    with SummaryWriter(folder) as writer:
+        for step in range(1, STEPS + 1):
+            for name, parameter in model.named_parameters() if step in sampled else ():
+                writer.add_histogram(name, parameter, step)
+                writer.add_histogram(f"{name}.grad", parameter.grad, step)
+            yield
+
+
 def time_of(name):
     torch.manual_seed(0)
-    model, loss_of = {"mlp": mlp, "gpt2": gpt2}[name]()
+    model, loss_of = mlp() if name == "mlp" else gpt2(128 if name == "gpt2" else 64)
     seconds = Counter()
     with tempfile.TemporaryDirectory() as folder:
-        kinds = ("plain", "watch", "histograms")
-        for kind in kinds:  # so that no copy pays for imports and first calls
-            list(itertools.islice(training(kind, copy.deepcopy(model), loss_of, folder), 3))
-        runs = {kind: training(kind, copy.deepcopy(model), loss_of, folder) for kind in kinds}
-        for order, _ in zip(itertools.cycle(itertools.permutations(kinds)), range(STEPS // TURN + 1)):
+        for kind in ("plain", "watch"):  # so that neither copy pays for imports and first calls
+            list(itertools.islice(training(kind, copy.deepcopy(model), loss_of), 3))
+        runs = {
+            "plain": training("plain", model, loss_of),
+            "watch": training("watch", copy.deepcopy(model), loss_of),
+            "histograms": histograms(model, folder),
+        }
+        for turn in range(STEPS // TURN + 1):
+            order = ("watch", "plain", "histograms") if turn % 2 else ("plain", "watch", "histograms")
             for kind in order:
                 start = time.process_time()
                 for _ in range(TURN):
                     next(runs[kind], None)
                 seconds[kind] += time.process_time() - start
-    added = {kind: seconds[kind] / seconds["plain"] - 1 for kind in kinds}
+    added = {
+        "watch": seconds["watch"] / seconds["plain"] - 1,
+        "histograms": seconds["histograms"] / seconds["plain"],
+    }
     print(
         f"{name}: {seconds['plain'] / STEPS * 1000:.0f} ms a step; watch {added['watch']:+.1%} "
         f"(target {TARGETS[name]:.0%}); histograms {added['histograms']:+.1%}",

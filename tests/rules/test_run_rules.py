@@ -163,3 +163,18 @@ def test_a_signal_finding_must_last_and_the_loss_must_bear_it_out():
     assert named(course(falling(2.25), samples=seen)) == ["saturated-units"]
     assert named(course(falling(0.3), samples=seen)) == []
     assert named(course(falling(2.25), samples=(*samples(), *seen[2:]))) == []
+
+
+def test_a_wild_epoch_does_not_change_the_unit_of_the_loss():
+    epochs = Curve(tuple(range(40, 401, 40)), (1.7, 0.5, 0.2, 0.1, 0.1, 97, 7, 2.6, 2.6, 2.5))
+    probed = {1: 2.3, 32: 1.2, 64: 0.3, 128: 0.2, 242: 2.6, 243: 2.5, 244: 2.5, 245: 2.4, 256: 3.1}
+    sampled = tuple(Sample(step, loss=loss, chance=2.3, batch=64) for step, loss in probed.items())
+    run = Course(400, epochs, samples=sampled, finished=True)
+    assert run.untrained == 2.3 and named(run) == ["diverging"]
+    summed = Curve(epochs.steps, tuple(64 * value for value in epochs.values))
+    assert Course(400, summed, samples=sampled).untrained > 64
+
+
+def test_a_run_that_ends_having_learnt_nothing_is_seldom_called_overfitting():
+    found = [named(course(noisy(np.ones(400), 0.5, seed), 0.8 + 0.2 * SHARES[9::10])) for seed in SEEDS]
+    assert sum("overfitting" in rules for rules in found) <= 2

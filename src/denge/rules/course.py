@@ -90,7 +90,7 @@ class Course:
     @cached_property
     def logs_the_criterion(self) -> bool:
         """The logged loss is the one whose chance level is known: not a sum, nor with a large penalty."""
-        return self.chance is not None and self._unit is not None and 1 / SAME_UNIT < self._unit < SAME_UNIT
+        return self.chance is not None and self._unit == 1
 
     @cached_property
     def untrained(self) -> float | None:
@@ -152,17 +152,18 @@ class Course:
 
     @cached_property
     def _unit(self) -> float | None:
-        """The logged loss as a multiple of the probe's."""
-        if not self.train:
-            return None
-        logged = np.interp(self.probed.steps, self.train.steps, self.train.values)
-        # Before the first logged point there is nothing to compare with.
+        """The logged loss as a multiple of the probe's. It is 1 unless they differ throughout."""
+        # A logged point may be the mean of an epoch, so each is set beside the last sample that it covers.
+        covered = dict(
+            zip(np.searchsorted(self.train.steps, self.probed.steps), self.probed.values, strict=True)
+        )
         ratios = [
-            float(theirs / ours)
-            for step, ours, theirs in zip(self.probed.steps, self.probed.values, logged, strict=True)
-            if ours > 0 and step >= self.train.steps[0]
+            self.train.values[i] / loss for i, loss in covered.items() if i < len(self.train) and loss > 0
         ]
-        return median(ratios) if ratios else None
+        if not ratios:
+            return None
+        low, middle, high = np.quantile(ratios, (0.25, 0.5, 0.75))
+        return float(middle) if low > SAME_UNIT or high < 1 / SAME_UNIT else 1.0
 
 
 def recent_level(curve: Curve) -> float:

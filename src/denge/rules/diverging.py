@@ -53,7 +53,7 @@ def _blows_up(course: Course, curve: Curve, chance: float) -> Finding | None:
     blown = np.flatnonzero(values > BLOWN * start)
     if not start or not len(blown):
         return None
-    recent = _recent(curve)
+    recent = _recent(curve, course.finished)
     if course.breakdown.fatal:
         ending = "." if blown[-1] >= len(values) - 3 else None
     elif (recent and mostly_above(recent) > BLOWN * start) or min(values[-3:]) > BLOWN_FOR_GOOD * start:
@@ -71,7 +71,7 @@ def _blows_up(course: Course, curve: Curve, chance: float) -> Finding | None:
 
 def _climbs(course: Course) -> Finding | None:
     curve = course.train
-    recent = _recent(curve)
+    recent = _recent(curve, course.finished)
     if not recent:
         return None
     width = max(len(recent) // 3, 1)
@@ -95,12 +95,12 @@ def _climbs(course: Course) -> Finding | None:
     return RULE.finding("error", "", message, ADVICE, step=curve.steps[min(below + width, len(curve) - 1)])
 
 
-def _recent(curve: Curve) -> tuple[float, ...]:
+def _recent(curve: Curve, finished: bool) -> tuple[float, ...]:
     """The latest points, as many as it takes for a rise to have lasted. Empty while there are too few."""
     if len(curve) < 4:
         return ()
     spanning = sum(step > curve.steps[-1] - LASTING_STEPS for step in curve.steps)
-    count = max(min(spanning, LASTING_POINTS), 3)
+    count = max(min(spanning, LASTING_POINTS, len(curve) // 2 if finished else spanning), 3)
     return curve.values[-count:] if len(curve) > count else ()
 
 

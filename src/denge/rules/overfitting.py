@@ -19,6 +19,7 @@ RISE, RISE_OF_UNTRAINED = 0.05, 0.03
 # With no rise: the share of what the model has learnt that holds for the training data alone.
 MEMORISED = 0.5
 WIDE_GAP = 0.35
+NOTHING_LEARNT = 0.9  # of an untrained model's loss
 LONG_STALL = 10  # validation losses
 ADVICE = (
     "In this order:\n"
@@ -55,7 +56,9 @@ def _rises(course: Course) -> Finding | None:
         return None
     step = course.val.steps[lowest + int(np.argmin(values[lowest : lowest + width]))]
     then, later = _train_level_at(course, step), recent_level(course.train)
-    if later >= then - RISE * max(then, 0.0):
+    train = course.train.values
+    error = jitter(train[len(train) // 2 :]) / max(len(train) // 20, 1) ** 0.5
+    if then - later <= max(RISE * then, 2 * error) or (course.left or 0.0) > NOTHING_LEARNT:
         return None
     message = (
         f"The validation loss has risen from {min(values):.3g} to {values[-1]:.3g}, where its noise is "
