@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from denge._autograd import autograd_nodes, leaves_of
 from denge._batches import (
     Loss,
     Step,
@@ -209,21 +210,6 @@ def _projection(output: Any, seed: int) -> Tensor:
         )
         terms.append((tensor.float() * direction.to(tensor.device)).sum())
     return torch.stack(terms).sum()
-
-
-def autograd_nodes(tensor: Tensor) -> set[Any]:
-    nodes = set()
-    pending: list[Any] = [tensor.grad_fn]
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in nodes:
-            nodes.add(node)
-            pending.extend(parent for parent, _ in node.next_functions)
-    return nodes
-
-
-def leaves_of(nodes: set[Any]) -> list[Tensor]:
-    return [node.variable for node in nodes if hasattr(node, "variable")]
 
 
 def _describe(error: Exception) -> str:

@@ -6,10 +6,11 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from denge._autograd import autograd_nodes, leaves_of
 from denge._batches import map_tensors
 from denge._errors import DengeError
 from denge._skipped import Skipped
-from denge.probe.bench import Bench, Task, autograd_nodes, leaves_of, on_bench
+from denge.probe.bench import Bench, Task, on_bench
 from denge.probe.leak import could_mix_samples, find_leak
 from denge.probe.measurements import Kind, Leak, Measurements, Pass, Stray
 from denge.probe.optimiser import read_optimiser, resolve_optimizer

@@ -1,12 +1,12 @@
 """Copies of a model to train on, and the guard that keeps training away from the original."""
 
 import copy
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from denge._autograd import autograd_nodes, leaves_of
 from denge._batches import Loss, Step, batch_loss, tensors_in
 from denge._errors import DengeError
 from denge.training.loop import set_training_mode
@@ -46,7 +46,7 @@ def require_independent_loss(model: nn.Module, batch: Any, loss: Loss | None, st
     buffers = [(b, b.detach().clone()) for b in model.buffers() if not nn.parameter.is_lazy(b)]
     try:
         with torch.enable_grad():
-            reached = {id(leaf) for leaf in _leaves(batch_loss(trial, batch, loss, step))}
+            reached = {id(leaf) for leaf in leaves_of(autograd_nodes(batch_loss(trial, batch, loss, step)))}
     finally:
         for buffer, saved in buffers:
             buffer.data.copy_(saved)
@@ -61,16 +61,3 @@ def require_independent_loss(model: nn.Module, batch: Any, loss: Loss | None, st
             f"The loss reaches the original model's parameter {name!r}, but a copy is trained. {remedy} "
             "A lambda or a hook stored on the model that refers to the model has the same effect."
         )
-
-
-def _leaves(value: Tensor) -> Iterator[Tensor]:
-    seen = set()
-    pending: list[Any] = [value.grad_fn]
-    while pending:
-        node = pending.pop()
-        if node is None or node in seen:
-            continue
-        seen.add(node)
-        if hasattr(node, "variable"):
-            yield node.variable
-        pending.extend(parent for parent, _ in node.next_functions)
