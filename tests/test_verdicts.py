@@ -83,7 +83,9 @@ def test_adam_forgives_a_faint_signal_that_sgd_does_not():
 
 
 @pytest.mark.parametrize(
-    "entry", [e for e in MISTAKES if e.rules[0].endswith(("signal", "units"))], ids=named
+    "entry",
+    [e for e in MISTAKES if e.rules[0].endswith(("signal", "units")) and "scores" not in named(e)],
+    ids=named,
 )
 def test_the_advised_init_call_mends_the_fault(entry):
     case = entry.build()

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from cases.case import Case, Collection, Net, dense, head, mlp, on_digits, on_images, on_tokens, pooled_head
-from cases.sound_designs import conv, conv_norm
+from cases.sound_designs import conv, conv_norm, trained
 
 CASES = Collection()
 expect = CASES.expect
@@ -154,3 +154,61 @@ def penalty_through_item():
 
     case = on_digits(mlp(2, nn.ReLU))
     return Case(case.model, (case.inputs, case.targets), step=step)
+
+
+@expect("batch-leak", where="lstm")
+def lstm_without_batch_first():
+    model = Net(lambda net, x: net.out(net.lstm(x)[0][:, -1]), lstm=nn.LSTM(8, 64), out=head())
+    return on_digits(model, shape=(8, 8))
+
+
+@expect("batch-leak", where="block.self_attn")
+def attention_without_batch_first():
+    block = nn.TransformerEncoderLayer(8, 2, 16)
+    return on_digits(
+        Net(lambda net, x: net.out(net.block(x).mean(1)), block=block, out=head(8)), shape=(8, 8)
+    )
+
+
+@expect("decay-too-strong")
+def the_usual_decay_of_adamw_given_to_sgd():
+    case = on_digits(nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), head()))
+    case.optimizer = torch.optim.SGD(case.model.parameters(), lr=0.01, momentum=0.9, weight_decay=0.1)
+    return case
+
+
+@expect("double-softmax", where="2")
+def raw_scores_into_nll_loss():
+    case = on_digits(mlp(1, nn.ReLU))
+    case.loss = F.nll_loss
+    return case
+
+
+@expect("double-softmax")
+def averaged_probabilities_into_cross_entropy():
+    forward = lambda net, x: torch.stack([net.a(x).softmax(1), net.b(x).softmax(1)]).mean(0)
+    return on_digits(Net(forward, a=head(), b=head()))
+
+
+@expect("dead-units", where="0.2")
+def relu_on_the_class_scores():
+    return on_digits(nn.Sequential(mlp(1, nn.ReLU), nn.ReLU()))
+
+
+@expect("norm-axis", where="3")
+def softmax_over_one_output():
+    case = on_digits(nn.Sequential(dense(), nn.ReLU(), nn.Linear(64, 1), nn.Softmax(1)))
+    case.targets, case.loss = (case.targets[:, None] > 4).float(), F.binary_cross_entropy
+    return case
+
+
+@expect("batchnorm-stale", where="1")
+def trained_but_saved_without_running_statistics():
+    case = trained(on_digits(nn.Sequential(dense(std=1.0), nn.BatchNorm1d(64), nn.ReLU(), head())))
+    case.model[1].reset_running_stats()
+    return case
+
+
+@expect("dropout-no-effect", where="drop")
+def dropout_never_called():
+    return on_digits(Net(lambda net, x: net.out(F.relu(net.a(x))), a=dense(), drop=nn.Dropout(), out=head()))

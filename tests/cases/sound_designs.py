@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from torch import nn
+from torch.nn.utils import prune
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
@@ -27,6 +28,15 @@ def conv_norm(fan_in, fan_out, **options):
 def reconstructing(model, shape=(1, 8, 8)):
     case = on_digits(model, shape=shape)
     case.targets, case.loss = case.inputs.clone(), F.mse_loss
+    return case
+
+
+def trained(case):
+    optimizer = torch.optim.Adam(case.model.parameters(), lr=0.01)
+    for _ in range(40):
+        case.loss(case.model(case.inputs), case.targets).backward()
+        optimizer.step()
+        optimizer.zero_grad()
     return case
 
 
@@ -288,3 +298,57 @@ def fresh_vision_transformer():
     return Case(
         transformers.ViTForImageClassification(config), {"pixel_values": case.inputs, "labels": case.targets}
     )
+
+
+@sound
+def tagger_on_one_sentence():
+    forward = lambda net, x: net.out(net.lstm(net.embed(x)[:, None])[0][:, 0])
+    model = Net(forward, embed=nn.Embedding(50, 16), lstm=nn.LSTM(16, 64), out=head())
+    return Case(model, torch.randint(50, (20,)), torch.randint(10, (20,)), F.cross_entropy)
+
+
+@sound
+def sequence_first_with_one_number_for_each_step():
+    model = Net(lambda net, x: net.out(net.gru(x)[0])[..., 0], gru=nn.GRU(3, 32), out=nn.Linear(32, 1))
+    return Case(model, torch.randn(20, 8, 3), torch.randn(20, 8), F.mse_loss)
+
+
+@sound
+def graph_attention_over_its_own_adjacency():
+    def forward(net, x):
+        nodes = net.a(x)
+        return net.out((nodes @ nodes.T / 8).masked_fill(~net.edges, -1e9).softmax(1) @ nodes)
+
+    edges = (torch.rand(40, 40) < 0.1) | torch.eye(40).bool()
+    return on_digits(Net(forward, a=nn.Linear(64, 64), out=head(), edges=edges), rows=40)
+
+
+@sound
+def initialises_itself_from_its_first_batch():
+    def forward(net, x):
+        if not net.ready:
+            net.a.bias.data -= net.a(x).detach().mean(0)
+            net.ready = True
+        return net.out(F.relu(net.a(x)))
+
+    return on_digits(Net(forward, a=dense(), out=head(), ready=False))
+
+
+@sound
+def value_network_whose_targets_hardly_vary():
+    model = nn.Sequential(nn.Linear(4, 64), nn.ReLU(), nn.Linear(64, 1))
+    return Case(model, torch.randn(64, 4), 1 + 0.05 * torch.randn(64, 1), F.mse_loss)
+
+
+@sound
+def generator_trained_through_a_critic():
+    generator, critic = mlp(1, nn.ReLU), nn.Sequential(dense(10), nn.LeakyReLU(0.2), nn.Linear(64, 1))
+    loss, optimizer = F.binary_cross_entropy_with_logits, torch.optim.Adam(generator.parameters())
+    return Case(nn.Sequential(generator, critic), torch.randn(64, 64), torch.ones(64, 1), loss, optimizer)
+
+
+@sound
+def half_of_the_units_pruned():
+    case = trained(on_digits(mlp(2, nn.ReLU)))
+    prune.ln_structured(case.model[0], "weight", 0.5, 2, 0)
+    return case

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import denge
 from denge import DengeError
+from denge.training.loop import train
 
 
 def batches(size=64):
@@ -110,6 +111,32 @@ def test_what_looks_trained_is_named_and_left_even_where_nothing_helps():
     assert repair.presumed_trained == ("0", "2", "4")
     assert changed_names(model, repair.model) == {"6.weight", "6.bias"}
     assert "Presumed trained" in str(repair)
+
+
+def test_a_narrow_trained_trunk_keeps_its_weights_under_a_deep_broken_head():
+    trunk = nn.Sequential(nn.Linear(64, 12, bias=False), nn.BatchNorm1d(12), nn.ReLU())
+    accuracy_after_training(nn.Sequential(trunk, head(12)), "adam")
+    layers = [nn.Linear(12, 32), *(nn.Linear(32, 32) for _ in range(9))]
+    model = nn.Sequential(trunk, *(part for layer in layers for part in (layer, nn.ReLU())), head(32))
+    repair = fix(model)
+    assert repair.learns and repair.presumed_trained == ("0.0", "0.1")
+    assert values_of(repair.model[0]) == values_of(trunk)
+
+
+def test_a_network_wrecked_by_a_high_rate_is_started_afresh():
+    model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), head(32))
+    data = [(x.abs() / 4, y) for x, y in batches()]
+    train(model, data, torch.optim.Adam(model.parameters(), lr=1.0), loss=F.cross_entropy, steps=100)
+    repair = fix(model, data, optimizer=None)
+    assert repair.before.findings[0].rule == "dead-units" and repair.learns and repair.after.ok
+
+
+def test_a_head_that_the_optimiser_lacks_is_not_replaced():
+    model = mlp(2, nn.ReLU)
+    optimizer = OPTIMIZERS["sgd"](model.parameters())
+    model[4] = head()
+    repair = fix(model, optimizer=optimizer, steps=400)
+    assert not repair.changes and repair.after.findings[0].rule == "no-gradient"
 
 
 def test_frozen_and_kept_modules_are_left():
@@ -221,6 +248,8 @@ def with_nan(position):
         (lambda model: {"data": iter([])}, "no batches"),
         (lambda model: {"data": with_nan(0)}, "Batch 1 of the data holds NaN"),
         (lambda model: {"data": with_nan(4)}, "Batch 5 of the data holds NaN"),
+        (lambda model: {"data": [batches()[0], (torch.ones(4, 3), None)]}, "batch 2 of the data raised"),
+        (lambda model: {"data": [tuple(part.numpy() for part in batches()[0])]}, "ndarray"),
         (lambda model: {"loss": None}, "no loss to train on"),
         (lambda model: {"loss": lambda o, t: F.cross_entropy(o, t) + model[0].weight.sum()}, "step="),
         (lambda model: {"keep": ["nowhere"]}, "not a module"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.modules.dropout import _DropoutNd
 from torch.optim import Optimizer
 
 from denge._autograd import autograd_nodes, leaves_of
@@ -57,6 +58,7 @@ def examine(task: Task, optimizer: Any = None) -> Measurements:
             tuple(_strays(recorder, optimizer)),
             _routed(task.model),
             (*skipped, *([leak] if isinstance(leak, Skipped) else [])),
+            _idle_dropouts(task.model, first),
         )
 
 
@@ -124,6 +126,16 @@ def _strays(recorder: Recorder, optimizer: Optimizer | None) -> Iterator[Stray]:
         leaves: list[Tensor] = [tensor] if tensor.is_leaf else leaves_of(autograd_nodes(tensor))
         if not any(id(leaf) in known for leaf in leaves):
             yield Stray(op.path, owner_type, tuple(tensor.shape))
+
+
+def _idle_dropouts(model: nn.Module, first: Pass) -> tuple[str, ...]:
+    ran = {op.path for op in first.ops if op.inside_model}
+    return tuple(
+        path
+        for path, module in model.named_modules()
+        if isinstance(module, _DropoutNd) and module.p > 0 and path not in ran
+        if any(f"{other}.".startswith(path[: path.rfind(".") + 1]) for other in ran)
+    )
 
 
 def _routed(model: nn.Module) -> frozenset[str]:

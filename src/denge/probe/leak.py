@@ -20,6 +20,7 @@ from denge.training.seeding import seeded
 # Rounding differs when a change of batch changes the shapes inside, as under a mixture of experts.
 LEAST_MOVE = 1e-3
 _KEEP_SAMPLES_APART = (Kind.INPUT, Kind.ACTIVATION, Kind.DROPOUT, Kind.CRITERION, Kind.AFFINE)
+_SEQUENCE_OPERATIONS = (*operations.RECURRENT, operations.ATTENTION, "bmm")
 _GRAPH_OPERATIONS = ("index_add", "scatter_add", "scatter_reduce", "sparse_mm", "spmm")
 
 
@@ -75,7 +76,14 @@ def find_leak(bench: Bench, first: Pass, inputs: Any) -> Leak | Skipped | None:
         axis, size = axes[0], tensors[0].shape[axes[0]]
         if _may_be_a_graph(first, tensors, before, axis, size):
             return _skip("the batch axis is uncertain: the rows may be the nodes of a graph, or be compared")
-        return Leak(_locate(bench, inputs, axis, size), moves[0] or 0.0)
+        if not _move(
+            bench, inputs, _outputs(bench, Tracer(bench.task.model), inputs, inputs), axis, size, inputs
+        ):
+            return None  # the model initialises itself from the first batch that it sees
+        op = _locate(bench, inputs, axis, size)
+        if _may_be_a_sequence(first, op, tensors[0], before[0]):
+            return _skip("the batch axis is uncertain: axis 0 may run along one sequence")
+        return Leak(op, moves[0] or 0.0)
     except DengeError as error:
         return _skip(f"the model did not run in eval mode on a rearranged batch ({error.__cause__!r})")
 
@@ -90,9 +98,13 @@ def _skip(reason: str) -> Skipped:
     return Skipped("batch-leak", reason)
 
 
-def _outputs(bench: Bench, tracer: Tracer, inputs: Any) -> list[Tensor]:
-    bench.reset(training=False)
+def _outputs(bench: Bench, tracer: Tracer, inputs: Any, primer: Any = None) -> list[Tensor]:
+    """The output in eval mode, after a pass in training mode on `primer` if there is one."""
+    bench.reset(training=primer is not None)
     with seeded(bench.task.seed), torch.set_grad_enabled(bench.task.step is not None):
+        if primer is not None:
+            bench.forward(Tracer(bench.task.model), primer)
+            bench.task.model.eval()
         output = bench.forward(tracer, inputs)
     # The first tensor with a batch is the prediction; those after it are states and extras.
     return [tensor.detach() for tensor in tensors_in(output) if measurable(tensor) and tensor.dim()][:1]
@@ -119,29 +131,34 @@ def _rows(tensor: Tensor, axis: int) -> Tensor:
 
 
 def _changed(inputs: Any, axis: int, size: int) -> Any:
-    """The batch with its second half replaced by its first sample, which keeps masks and labels valid."""
+    """The batch with every other sample replaced by the second, which keeps masks and labels valid.
+
+    Each watched sample then has a changed one on both sides, so a leak in one direction shows too.
+    """
 
     def change(tensor: Tensor) -> Tensor:
         holders = [a for a in (axis, 1 - axis) if tensor.dim() > a and tensor.shape[a] == size]
         if not holders or tensor.layout is not torch.strided:
             return tensor
         order = torch.arange(size, device=tensor.device)
-        return tensor.index_select(holders[0], order * (order < size // 2))
+        return tensor.index_select(holders[0], torch.where(order % 2 == 1, order, 1))
 
     return map_tensors(change, inputs)
 
 
-def _move(bench: Bench, inputs: Any, before: list[Tensor], axis: int, size: int) -> float | None:
+def _move(
+    bench: Bench, inputs: Any, before: list[Tensor], axis: int, size: int, primer: Any = None
+) -> float | None:
     """How far the untouched samples' outputs move: 0 within rounding, None if nothing could be changed."""
     changed = _changed(inputs, axis, size)
     pairs = zip(tensors_in(inputs), tensors_in(changed), strict=True)
     if all(old is new or torch.equal(old, new) for old, new in pairs):
         return None
-    after = _outputs(bench, Tracer(bench.task.model), changed)
+    after = _outputs(bench, Tracer(bench.task.model), changed, primer)
     if after[0].shape != before[0].shape:
         return 0.0
     output_axis = _output_axis(before, axis, size) or 0
-    old, new = (_rows(outputs[0], output_axis)[: size // 2] for outputs in (before, after))
+    old, new = (_rows(outputs[0], output_axis)[1::2] for outputs in (before, after))
     finite = old.isfinite() & new.isfinite()
     moved = float((new - old).where(finite, 0).norm() / old.where(finite, 0).norm().clamp(min=1e-30))
     return moved if moved > max(LEAST_MOVE, 4 * torch.finfo(before[0].dtype).eps) else 0.0
@@ -154,8 +171,22 @@ def _may_be_a_graph(first: Pass, tensors: list[Tensor], outputs: list[Tensor], a
         op for op in first.ops if op.from_input and op.name in ("matmul", "mm") and op.weights is None
     ]
     adjacency = any(op.parents[0].shape == (size, size) and not op.parents[0].from_input for op in products)
+    adjacency |= any(
+        op.kind is Kind.LEAF and not op.made_from and op.shape == (size, size) for op in first.ops
+    )
     compared = outputs[0].shape == (size, size) and any(op.shape == (size, size) for op in products)
     return edges or square or adjacency or compared or any(op.name in _GRAPH_OPERATIONS for op in first.ops)
+
+
+def _may_be_a_sequence(first: Pass, mixer: Op, x: Tensor, output: Tensor) -> bool:
+    """One sequence, with or without a batch axis of length one; or one number for each step of several."""
+    tokens = not x.is_floating_point()
+    sequences = x.dim() == 3 - tokens and not any(op.name in operations.CONVOLUTIONS for op in first.ops)
+    unbatched = mixer.name in _SEQUENCE_OPERATIONS and (len(mixer.shape) == 2 or 1 in mixer.shape[:2])
+    lone = unbatched and x.dim() <= 2 - tokens
+    return (
+        lone or (tokens and x.dim() == 1) or (sequences and (x.shape[1] == 1 or output.shape == x.shape[:2]))
+    )
 
 
 def _locate(bench: Bench, inputs: Any, axis: int, size: int) -> Op:
@@ -167,8 +198,15 @@ def _locate(bench: Bench, inputs: Any, axis: int, size: int) -> Op:
         old, new = before.sums.get(op.key), after.sums.get(op.key)
         if old and new and op.kind is not Kind.RESHAPE:
             pairs = zip(old, new, strict=False)
-            if not any(
-                torch.allclose(a[: size // 2], b[: size // 2], 1e-5, equal_nan=True) for a, b in pairs
-            ):
-                return op
+            if not any(torch.allclose(a[1::2], b[1::2], 1e-5, equal_nan=True) for a, b in pairs):
+                return _unseen_mixer(op, before) or op
     return before.ops[-1]
+
+
+def _unseen_mixer(op: Op, sums: _SampleSums) -> Op | None:
+    """Attention moves the samples off the leading axes, so the leak it makes shows only further on."""
+    while op.signals and (op.signals[-1].kind is Kind.RESHAPE or not sums.sums.get(op.signals[-1].key)):
+        op = op.signals[-1]
+        if op.name in _SEQUENCE_OPERATIONS:
+            return op
+    return None

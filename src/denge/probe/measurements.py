@@ -295,3 +295,4 @@ class Measurements:
     strays: tuple[Stray, ...] = ()
     routed: frozenset[str] = frozenset()  # the members of module lists and dicts
     skipped: tuple[Skipped, ...] = ()
+    idle_dropouts: tuple[str, ...] = ()  # dropout modules that a running module holds and never calls

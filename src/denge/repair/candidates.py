@@ -30,7 +30,6 @@ POOR_START = (
     "saturated-units",
     "input-scale",
     "first-loss",
-    "no-gradient",
 )
 OTHER_SCHEMES = ("data", "mirrored", "orthogonal")
 ROUNDS = 4  # one broken layer can hide the next
@@ -45,10 +44,22 @@ class Candidate:
     changes: list[Change] = field(default_factory=list)
     edits: list[Change] = field(default_factory=list)  # those of the changes that no state_dict holds
     code: list[str] = field(default_factory=list)
+    last_resort: bool = False  # it gives up weights that look trained
 
     @property
     def faults(self) -> list[Finding]:
         return [finding for finding in self.report.findings if finding.severity != "note"]
+
+    @property
+    def mendable(self) -> list[Finding]:
+        """The faults that other values can mend. A gradient that is cut off is not one; a zero may be."""
+        flat = {p.path for p in self.evidence.run.parameters.values() if p.gradient == 0}
+        return [
+            finding
+            for finding in self.faults
+            if finding.rule in (*BROKEN_LAYER, *POOR_START)
+            or (finding.rule == "no-gradient" and finding.where in flat)
+        ]
 
 
 class Workshop:
@@ -67,15 +78,24 @@ class Workshop:
         self._free = {path for path, module in model.named_modules() if module not in kept_modules}
         self.trained = presumed_trained(as_is.evidence)
 
-    def new_starts(self, base: Candidate, restructure: bool) -> Iterator[Candidate]:
+    def new_starts(
+        self, base: Candidate, restructure: bool, learning: Callable[[], bool]
+    ) -> Iterator[Candidate]:
+        """`learning` tells whether any trial so far has learnt."""
         everything = self._untrained(base.model)
         faulty = self._faulty(base)
         mended = None
-        if faulty - everything or 0 < 2 * len(faulty) <= len(everything):
+        first = next((op.weights.parameter for op in base.evidence.run.layers if op.weights), None)
+        # Sound layers before the fault may be a trained trunk, even where they do not look it.
+        if faulty - everything or first not in faulty or 2 * len(faulty) <= len(everything):
             mended = self._mend_faulty_layers(base, faulty)
         if mended is not None:
             yield mended[0]
             faulty = mended[1]
+        # A run that diverged leaves weights as aligned as training does, and dead units.
+        wrecked = self.trained and any(finding.rule == "dead-units" for finding in base.faults)
+        if wrecked and not learning() and (fresh := self._started(base, "auto", self._writable(base.model))):
+            yield replace(fresh, recipe="auto, trained layers too", last_resort=True)
         for scheme in ("auto", *OTHER_SCHEMES):
             repeated = scheme == "auto" and mended is not None and everything <= faulty
             if not repeated and (started := self._started(base, scheme, everything | faulty)):
@@ -159,10 +179,10 @@ class Workshop:
 
     def _faulty(self, candidate: Candidate) -> set[str]:
         paths = set()
-        for finding in candidate.faults:
+        for finding in candidate.mendable:
             if finding.rule in BROKEN_LAYER:
                 paths |= {finding.where, *(set(finding.also) - self.trained)}
-            elif finding.rule in POOR_START:
+            else:
                 paths |= set(places(finding)) - self.trained
         # A layer without a module of its own, as in a fused attention, is found under its parameter's.
         layers = [op.weights for op in candidate.evidence.run.layers if op.weights and op.path in paths]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from torch import Tensor
 
-from denge.repair.candidates import BROKEN_LAYER, POOR_START, Candidate
+from denge.repair.candidates import Candidate
 from denge.repair.guessing import loss_of_guessing
 from denge.repair.range_test import measure_rate
 from denge.repair.trials import Gym, Trial, Yardstick
@@ -33,6 +33,9 @@ class Contest:
         """A broken model may start far above guessing, and falling back to it is no learning."""
         return Yardstick(min(self._guesses, default=math.inf))
 
+    def any_learnt(self) -> bool:
+        return any(map(self.yardstick.learns, self.trials))
+
     def hold(
         self, as_is: Candidate, base: Candidate, repairs: Iterable[Candidate]
     ) -> tuple[Candidate, Trial]:
@@ -47,7 +50,7 @@ class Contest:
             if candidate is None:
                 break
             trial = self._try(candidate)
-            if self._beats(trial, best_trial):
+            if self._beats(candidate, trial, best_trial):
                 best, best_trial = candidate, trial
         other_rate = self._try_measured_rate(best)
         if other_rate and self.yardstick.clearly_better(other_rate, best_trial):
@@ -57,17 +60,18 @@ class Contest:
         return best, best_trial
 
     def _settled(self, best: Candidate, trial: Trial) -> bool:
-        """A fault that only the source can mend does not prolong the search, and such an error ends it."""
-        if any(finding.rule in (*BROKEN_LAYER, *POOR_START) for finding in best.faults):
+        """A fault that only the source can mend does not prolong the search, and one that spoils trials ends it."""
+        if best.mendable:
             return False
-        hopeless = any(finding.severity == "error" for finding in best.faults)
+        hopeless = any(f.severity == "error" or f.rule == "no-gradient" for f in best.faults)
         return hopeless or self.yardstick.progress(trial) >= (ENOUGH if best.code else WELL)
 
-    def _beats(self, trial: Trial, other: Trial) -> bool:
+    def _beats(self, candidate: Candidate, trial: Trial, other: Trial) -> bool:
         """Earlier candidates are smaller repairs, so a later one has to be clearly better or sounder."""
         if self.yardstick.clearly_better(other, trial):
             return False
-        return trial.faults < other.faults or self.yardstick.clearly_better(trial, other)
+        sounder = trial.faults < other.faults and not candidate.last_resort
+        return sounder or self.yardstick.clearly_better(trial, other)
 
     def _try_measured_rate(self, candidate: Candidate) -> Trial | None:
         self._announce("learning rates")

@@ -21,7 +21,7 @@ from denge.repair.changes import Changes
 from denge.repair.contest import Contest
 from denge.repair.guessing import pooled
 from denge.repair.result import Repair
-from denge.repair.trials import Gym
+from denge.repair.trials import Gym, naming_the_batch
 from denge.report.report import Report
 from denge.rules.evidence import Evidence
 from denge.rules.ignoring import Ignored
@@ -77,14 +77,15 @@ def fix(
             measured = examine(replace(task, model=candidate), gym.optimizer_of(candidate))
             return report_on(candidate, measured, Ignored()), Evidence(measured)
 
-        require_independent_loss(model, batch, loss, step)
         as_is = Candidate("as it is", task.model, *look_at(task.model))
+        with naming_the_batch(lambda: 1):
+            require_independent_loss(model, batch, loss, step)
         workshop = Workshop(as_is, task, gym, look_at, keep)
         contest = Contest(
             gym, steps, pooled(sample), lambda recipe: bar.update(bar_id, description=f"Trying: {recipe}")
         )
         base = workshop.with_settings(restructure)
-        best, trial = contest.hold(as_is, base, workshop.new_starts(base, restructure))
+        best, trial = contest.hold(as_is, base, workshop.new_starts(base, restructure, contest.any_learnt))
         bar.update(bar_id, description="Trials done", total=bar.tasks[0].completed)
     replaced = {change.where for change in best.changes if "running statistics" not in change.what}
     return Repair(

@@ -1,36 +1,53 @@
 """Which parameters look trained, and so are not fix's to replace."""
 
 import math
+from collections import Counter
 
-from denge.probe.measurements import Weights
+from denge.probe.measurements import Weights, ancestors
 from denge.probe.weights import UNITS_ALIGNED
 from denge.rules.evidence import TRAINED_STRUCTURE, Evidence, feeding_layer, norm_scale
 
+SEASONED = 20
 SIGMAS = 6.0  # a network has many layers, and one wrongly presumed trained can block its repair
 
 
 def presumed_trained(evidence: Evidence) -> set[str]:
     """Module paths. In a trained model that is all of them but a head that does not yet do the task."""
     run = evidence.run
-    shaped = {op.path for op in run.layers if op.weights and _is_shaped(op.weights)}
     if evidence.trained:
-        head = evidence.whole_trunk.head if evidence.whole_trunk else None
-        new = set()
-        if head and head.weights and not evidence.working and head.path not in shaped:
-            calls = [op for op in run.layers if op.weights and op.weights.parameter == head.weights.parameter]
-            new = {head.path} if len(calls) == 1 else set()
-        return {parameter.path for parameter in run.parameters.values()} - new
+        return {parameter.path for parameter in run.parameters.values()} - _new_head(evidence)
+    # A batch norm counts the batches that it has seen, and so speaks for everything before it.
+    seasoned = ancestors([op for op in run.ops if op.norm and (op.norm.updates or 0) >= SEASONED])
+    layers = {op.path for op in run.layers if op.weights and (op in seasoned or _is_shaped(op.weights))}
     norms = {
         run.parameters[scale].path
         for op in run.ops
-        if (scale := norm_scale(op)) and (layer := feeding_layer(op)) and layer.path in shaped
+        if (scale := norm_scale(op)) and (layer := feeding_layer(op)) and layer.path in layers
     }
-    return shaped | norms
+    return layers | norms
+
+
+def _new_head(evidence: Evidence) -> set[str]:
+    """The output layer, and those just before it that measure as independent random weights do."""
+    trunk = evidence.whole_trunk
+    if trunk is None or trunk.head is None or evidence.working:
+        return set()
+    uses = Counter(op.weights.parameter for op in evidence.run.layers if op.weights)
+    new: set[str] = set()
+    for layer in reversed(trunk.layers[1:]):
+        weights = layer.weights
+        if weights is None or uses[weights.parameter] > 1 or _is_shaped(weights):
+            break
+        if new and (weights.layout != "dense" or abs(weights.structure - 1) > SIGMAS / 2 * _noise(weights)):
+            break
+        new.add(layer.path)
+    return new
 
 
 def _is_shaped(weights: Weights) -> bool:
+    return not weights.copies and weights.structure > max(TRAINED_STRUCTURE, 1 + SIGMAS * _noise(weights))
+
+
+def _noise(weights: Weights) -> float:
     units = min(weights.units, UNITS_ALIGNED)
-    if units < 2 or weights.copies:
-        return False
-    noise = math.sqrt(4 / (units * (units - 1)))
-    return weights.structure > max(TRAINED_STRUCTURE, 1 + SIGMAS * noise)
+    return math.sqrt(4 / (units * (units - 1))) if units > 1 else math.inf

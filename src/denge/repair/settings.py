@@ -17,6 +17,7 @@ from denge.rules.dropout_rate import HIGH, intended_rate
 from denge.training.seeding import seeded
 
 BATCHES_FOR_STATISTICS = 32
+_HOLD_A_RATE = (_DropoutNd, nn.RNNBase, nn.MultiheadAttention)
 
 
 def places(finding: Finding) -> tuple[str, ...]:
@@ -31,9 +32,11 @@ def mend_settings(model: nn.Module, faults: Iterable[Finding], free: set[str]) -
             if finding.rule == "batchnorm-momentum" and isinstance(module, _BatchNorm):
                 old, module.momentum = module.momentum or 0.0, intended_momentum(module.momentum or 0.0)
                 yield Change(path, f"momentum={module.momentum:g} in place of momentum={old:g}")
-            elif finding.rule == "dropout-rate" and isinstance(module, _DropoutNd) and module.p >= HIGH:
-                old, module.p = module.p, intended_rate(module.p)
-                yield Change(path, f"p={module.p:g} in place of p={old:g}")
+            elif finding.rule == "dropout-rate" and isinstance(module, _HOLD_A_RATE):
+                name = "p" if isinstance(module, _DropoutNd) else "dropout"
+                if (old := getattr(module, name)) >= HIGH:
+                    setattr(module, name, intended_rate(old))
+                    yield Change(path, f"{name}={intended_rate(old):g} in place of {name}={old:g}")
 
 
 def remeasure_statistics(model: nn.Module, gym: Gym, free: set[str]) -> list[Change]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
@@ -112,7 +113,7 @@ class Gym:
 
         set_rates(0)
         try:
-            with seeded(self.seed, self.data):
+            with naming_the_batch(lambda: len(losses) + 1), seeded(self.seed, self.data):
                 train(
                     trainee,
                     batches,
@@ -130,6 +131,19 @@ class Gym:
                 "that. Fill in or drop the missing values, and look for a division by zero in preprocessing."
             )
         return losses
+
+
+@contextmanager
+def naming_the_batch(number: Callable[[], int]) -> Iterator[None]:
+    try:
+        yield
+    except (DengeError, _Halt):
+        raise
+    except Exception as error:
+        raise DengeError(
+            f"Training on batch {number()} of the data raised {type(error).__name__}: {error}\n"
+            "Every batch has to run as the first does. If a short last one is the cause, pass drop_last=True."
+        ) from error
 
 
 class _Halt(Exception):

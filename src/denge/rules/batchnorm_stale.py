@@ -22,7 +22,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if norm is None or norm.statistics is None or norm.statistics in seen:
             continue
         seen.add(norm.statistics)  # the first call has moved what a second would be compared with
-        if norm.pristine or norm.batch < FEWEST_SAMPLES or not norm.std_ratio > 0:
+        # Statistics that have never moved are right for a fresh layer. A model that works has lost them.
+        fresh = norm.pristine and not (evidence.working and norm.uses_batch and norm.momentum != 0)
+        if fresh or norm.batch < FEWEST_SAMPLES or not norm.std_ratio > 0:
             continue
         ratio = max(norm.std_ratio, 1 / norm.std_ratio)
         if norm.mean_shift < NOTE_SHIFT and ratio < NOTE_RATIO:

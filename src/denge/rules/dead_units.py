@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from denge.probe.measurements import Op
 from denge.report.finding import Finding, Severity
 from denge.rules.advice import init_call, quoted
-from denge.rules.evidence import Evidence, feeding_layer
+from denge.rules.evidence import Evidence, behind, feeding_layer
 from denge.rules.rule import SIGNAL_CONSEQUENCES, Rule
 
-# Deep sound networks leave up to 60% of a layer off for a whole batch, as their samples come to agree.
+# Deep sound networks leave up to half of a layer off for a whole batch, as their samples come to agree.
 DEAD_SHARE = 0.85
 RARELY_ON = 0.01
 FEWEST_SAMPLES = 8
 NARROW = 16  # a narrower layer off the main path, as in a squeeze block, can be off by chance
+_TAKE_SCORES = ("cross_entropy", "log_softmax", "binary_cross_entropy_with_logits")
 _FLAT_BELOW_ZERO = ("relu", "relu6")
 _FLAT_FAR_BELOW_ZERO = ("gelu", "silu", "mish", "hardswish", "elu", "celu")
 
@@ -21,6 +22,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if evidence.working:
         return
     on_trunk = set(evidence.whole_trunk.path if evidence.whole_trunk else ())
+    yield from _clipped_scores(evidence)
     for op in evidence.run.ops:
         if not _is_dead(op) or op not in evidence.run.reaches_loss or op.units is None:
             continue
@@ -39,6 +41,23 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             f"the samples, and {op.units.active:.1%} of all values do. A unit that is off gets no gradient.",
             _advice(evidence, layer),
         )
+
+
+def _clipped_scores(evidence: Evidence) -> Iterator[Finding]:
+    run = evidence.run
+    for op in run.ops:
+        if op.name not in _TAKE_SCORES or not op.signals or op in run.hidden or op not in run.reaches_loss:
+            continue
+        last = behind(op.signals[0])
+        if last.function in _FLAT_BELOW_ZERO and last.units and behind(last.signals[0]).name == "linear":
+            yield RULE.finding(
+                "warning",
+                behind(last.signals[0]),
+                f"The class scores go through a {last.function}, which is off for "
+                f"{1 - last.units.active:.0%} of them. A class whose score is below zero gets no gradient, "
+                "and may never be predicted.",
+                "Remove the activation after the last layer.",
+            )
 
 
 def _is_dead(op: Op) -> bool:
@@ -72,7 +91,8 @@ RULE = Rule(
     lesson="initialisation",
     summary="Nearly all of a layer's ReLU-like units are off for every sample.",
     explanation="A ReLU passes no gradient where its input is negative, so a unit that no sample switches on "
-    "cannot recover. A negative bias does this from the start, and too high a learning rate does it later.",
+    "cannot recover. A negative bias does this from the start, and too high a learning rate does it later. "
+    "A ReLU on the class scores does it to whole classes.",
     wrong=_MODEL + "nn.init.constant_(model[0].bias, -5.0)",
     right=_MODEL + "nn.init.zeros_(model[0].bias)",
     find=find,

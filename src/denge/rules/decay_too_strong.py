@@ -10,7 +10,7 @@ from denge.rules.rule import Rule
 
 # Decoupled decay: weights that fade within a hundred steps hold no more than those steps taught them.
 SHRINK_PER_STEP = 0.01
-# Decay inside the gradient: against a loss near 1, a penalty above this holds weights near zero.
+# Decay inside the gradient: against a loss near 1, a penalty this large holds weights near zero.
 PENALTY = 0.1
 
 
@@ -35,7 +35,7 @@ def find(evidence: Evidence) -> Iterator[Finding | Skipped]:
                 "steps."
             )
             advice = f"Use weight_decay={min(0.1, 1e-4 / group.learning_rate):.1g} or less"
-        elif not group.decoupled and decay > PENALTY:
+        elif not group.decoupled and decay >= PENALTY:
             pull = decay * math.hypot(*(p.norm for p in held))
             gradient = math.hypot(*(p.gradient or 0.0 for p in held))
             if not pull > gradient:

@@ -17,6 +17,7 @@ _NOT_AFTER = {
     "sigmoid": ("sigmoid",),
     "nll_loss": ("softmax",),
 }
+_AVERAGING = ("mean", "stack")  # an average of probabilities is still probabilities
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -24,6 +25,13 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if op.name not in _NOT_AFTER or not op.signals or op not in evidence.run.reaches_loss:
             continue
         before = behind(op.signals[0])
+        while before.name in _AVERAGING and len({behind(each).name for each in before.signals}) == 1:
+            before = behind(before.signals[0])
+        if op.name == "nll_loss" and before.weights is not None:
+            message = (
+                "nll_loss expects log-probabilities, but gets raw scores, so the loss falls without limit."
+            )
+            yield RULE.finding("error", before, message, "Use cross_entropy, which takes raw scores.")
         if before.name not in _NOT_AFTER[op.name] or op in evidence.run.hidden:
             continue
         if op.name == "nll_loss":
@@ -52,10 +60,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 RULE = Rule(
     name="double-softmax",
     lesson="initialisation",
-    summary="Probabilities go into a loss that expects raw scores.",
+    summary="Probabilities go into a loss that expects raw scores, or the other way round.",
     explanation="cross_entropy applies its own softmax, and binary_cross_entropy_with_logits its own "
     "sigmoid. A second one flattens the gradient, so the loss creeps down to a floor, as if the weights "
-    "were too small. log_softmax before cross_entropy is harmless.",
+    "were too small. log_softmax before cross_entropy is harmless. nll_loss applies none, so it needs one.",
     wrong="model = nn.Sequential(nn.Linear(64, 10), nn.Softmax(dim=1))",
     right="model = nn.Sequential(nn.Linear(64, 10))",
     find=find,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from denge.probe import operations
 from denge.probe.measurements import Kind
-from denge.report.finding import Finding
+from denge.report.finding import Finding, Severity
 from denge.rules.evidence import Evidence
 from denge.rules.rule import Rule
 
@@ -12,6 +12,12 @@ from denge.rules.rule import Rule
 def find(evidence: Evidence) -> Iterator[Finding]:
     run = evidence.run
     all_seen = not any(op.kind is Kind.OPAQUE for op in run.ops)
+    # Where some dropout does run, an idle module may only hold the rate for it, as in fused attention.
+    if all_seen and not any(op.mask and op.mask.random for op in run.masks):
+        for path in evidence.measured.idle_dropouts:
+            message = "This dropout is made in __init__, but forward never calls it, and no other runs."
+            severity: Severity = "note" if evidence.trained else "warning"
+            yield RULE.finding(severity, path, message, "Call it in forward, or remove it.")
     for op in run.masks:
         mask = op.mask
         if mask is None or not mask.random or not op.signals:
@@ -39,8 +45,9 @@ RULE = Rule(
     name="dropout-no-effect",
     lesson="regularisation",
     summary="A dropout is written but drops nothing.",
-    explanation="Its result is discarded, it is told that the model is not training, or it is the dropout "
-    "argument of a recurrent layer that is not stacked. The model then overfits at any rate.",
+    explanation="It is never called, its result is discarded, it is told that the model is not training, or "
+    "it is the dropout argument of a recurrent layer that is not stacked. The model then overfits at any "
+    "rate.",
     wrong=_MODEL.format(""),
     right=_MODEL.format("x = "),
     find=find,

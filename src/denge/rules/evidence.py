@@ -9,7 +9,7 @@ from denge.probe.graph import fewest_layers
 from denge.probe.measurements import Criterion, Group, Kind, Measurements, Op, Pass
 from denge.rules.trunk import Trunk, find_trunk
 
-# Independent random weights measure 1 ± 0.05. The layers of pretrained models measure from 1.5 up.
+# Independent random weights measure 1 ± 0.05. The median layer of a pretrained model measures about 2.
 TRAINED_STRUCTURE = 1.4
 WORKING_LOSS = 0.5  # of chance
 

@@ -20,7 +20,7 @@ GROWTH_UNDER_SGD_WHEN_PLAIN, SEVERAL_LAYERS = 12.0, 4
 # A norm at the end hides the growth from the head, but not from the layers before it.
 GROWTH_BEFORE_A_NORM = 1e4
 HOPELESS = 1e4
-# In pretrained models of many kinds, no layer's weights were more than 40 times the median of their kind.
+# In pretrained GPT-2, BERT and ResNet, no layer's weights are more than 7 times the median of their kind.
 OUT_OF_LINE = 100.0
 
 

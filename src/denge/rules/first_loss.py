@@ -13,6 +13,8 @@ from denge.rules.rule import Rule
 # Multiples of chance. Many networks that train start at three; past ten, most fail.
 NOTE_FROM = 3.0
 WARNING_FROM = 10.0
+# Targets that hardly vary, such as a value network's, make a small error a large multiple. The bias mends it.
+SMALL_ERROR, HOPELESS = 3.0, 100.0
 
 
 def find(evidence: Evidence) -> Iterator[Finding | Skipped]:
@@ -26,8 +28,9 @@ def find(evidence: Evidence) -> Iterator[Finding | Skipped]:
     if not NOTE_FROM < ratio < math.inf:
         return
     head = evidence.whole_trunk.layers[-1] if evidence.whole_trunk else None
+    mild = criterion.measure != "cross-entropy" and criterion.value < SMALL_ERROR and ratio < HOPELESS
     yield RULE.finding(
-        "warning" if ratio > WARNING_FROM else "note",
+        "warning" if ratio > WARNING_FROM and not mild else "note",
         head or "",
         f"The {criterion.measure} starts at {criterion.value:.3g}, {ratio:.3g} times the "
         f"{criterion.chance:.3g} of guessing. The first steps go to undoing that, and can be large enough to "

@@ -129,7 +129,8 @@ def _left_out_of_optimiser(evidence: Evidence) -> Iterator[Finding]:
     if optimiser is None:
         return
     head = evidence.whole_trunk.head if evidence.whole_trunk else None
-    head_left_out = head is not None and head.weights is not None and head.weights.parameter in left_out
+    layers_left_out = [op for op in run.layers if op.weights and op.weights.parameter in left_out]
+    head_left_out = layers_left_out == [head]  # several would be a network of their own, such as a critic
     # Training part of a model is common. Holding tensors that the model has since replaced is a slip.
     slip = evidence.measured.loss_source != "step" and (optimiser.strangers > 0 or head_left_out)
     for name in left_out:

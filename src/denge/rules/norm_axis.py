@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator
 
+from denge.probe.measurements import Kind, Op
 from denge.report.finding import Finding
+from denge.rules.advice import line_to_change
 from denge.rules.evidence import Evidence
 from denge.rules.rule import SIGNAL_CONSEQUENCES, Rule
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     for op in evidence.run.ops:
+        if _is_lone_softmax(evidence, op):
+            message = f"This {op.name} runs over one value, so what comes out is the same for every input."
+            advice = "Check its dim. For a single output, use a sigmoid or a loss on logits."
+            yield RULE.finding("error", op, message, advice + line_to_change(op))
         norm = op.norm
         if norm is None or op not in evidence.run.reaches_loss or not op.inside_model:
             continue
@@ -36,6 +42,18 @@ def find(evidence: Evidence) -> Iterator[Finding]:
                 if last
                 else "Transpose to (batch, features, positions) before the norm and back after it.",
             )
+
+
+def _is_lone_softmax(evidence: Evidence, op: Op) -> bool:
+    """Inside attention over a single position it does no harm."""
+    if op.kind is not Kind.SOFTMAX or op.signal is None or op.signal.rms != (op.name == "softmax"):
+        return False
+    return (
+        1 in op.shape
+        and op in evidence.run.reaches_loss
+        and op not in evidence.run.hidden
+        and len(op.shape) < 3
+    )
 
 
 _DATA = "targets, loss = torch.randn(128, 1), F.mse_loss\n"

@@ -27,10 +27,11 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if not layers or (weights := layers[0].weights) is None:
         return
     everything = weights.copies > 0.99
+    pruned = not everything and (weights.form == "derived" or evidence.working)
     share = f"All {weights.units}" if everything else f"{weights.copies:.0%} of the"
     value = "are zero" if weights.rms == 0 else "have the same weights"
     yield RULE.finding(
-        "error" if everything and not evidence.working else "warning",
+        "note" if pruned else "error" if everything and not evidence.working else "warning",
         layers[0],
         f"{share} units {value}, and they are still copies of each other after a few steps of training: "
         "copies get the same gradient, so they never part.",

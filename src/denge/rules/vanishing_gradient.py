@@ -9,7 +9,7 @@ from denge.rules.evidence import Evidence
 from denge.rules.rule import Rule
 
 # A layer's gradient as a share of its weights, for each unit of gradient at the output. It is near 1 in a
-# sound network of any width, and stays above 0.003 in every network that trained.
+# sound network of any width, and stays above 0.01 in every network that trained.
 PULL = 3e-4
 PULL_UNDER_ADAM = 1e-6  # Adam's epsilon takes over about here
 
