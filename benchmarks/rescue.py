@@ -18,8 +18,16 @@ NETWORKS = {
     "Dense, 32 ReLU layers with batch norm": Spec("dense", 0, 32, 64, "relu", 0.0, "batch", False),
     "Convolutional, 32 ReLU layers, no norm": Spec("conv", 0, 32, 16, "relu", 0.0, "none", False),
     "Convolutional, 24 tanh layers, no norm": Spec("conv", 0, 24, 16, "tanh", 0.0, "none", False),
-    "Transformer, 24 post-norm blocks": Spec("transformer", 0, 24, 32, "relu", 0.0, "post", True),
+    "`nn.TransformerEncoder`, 24 post-norm blocks": Spec("transformer", 0, 24, 32, "relu", 0.0, "post", True),
 }
+
+
+def as_it_comes(spec: Spec) -> nn.Module:
+    model = build(spec)
+    if spec.family == "transformer":
+        # PyTorch's own encoder, whose blocks start as copies of one.
+        model.blocks = nn.TransformerEncoder(model.blocks[0], spec.depth, enable_nested_tensor=False)
+    return model
 
 
 def he(model: nn.Module) -> nn.Module:
@@ -48,7 +56,7 @@ def main() -> None:
     print("| Network | Default | He | `lsuv` | `fix` |\n|---|---|---|---|---|")
     for name, spec in NETWORKS.items():
         scores = [
-            accuracy_after_training(start(build(spec)), "sgd") for start in (lambda m: m, he, lsuv, fix)
+            accuracy_after_training(start(as_it_comes(spec)), "sgd") for start in (lambda m: m, he, lsuv, fix)
         ]
         print(f"| {name} | {' | '.join(f'{score:.0%}' for score in scores)} |", flush=True)
 

@@ -60,7 +60,7 @@ class Contest:
         return best, best_trial
 
     def _settled(self, best: Candidate, trial: Trial) -> bool:
-        """A fault that only the source can mend does not prolong the search, and one that spoils trials ends it."""
+        """A fault in the source does not prolong the search, and one that spoils the trials ends it."""
         if best.mendable:
             return False
         hopeless = any(f.severity == "error" or f.rule == "no-gradient" for f in best.faults)
