@@ -16,6 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 import denge
 from denge import DengeError
+from denge.repair.draws import Draw, draw
 from denge.repair.schemes import SCHEMES
 
 
@@ -62,6 +63,15 @@ def test_a_scheme_gives_its_variance_whatever_the_layout(kind, scheme, variance)
     layer, inputs = build(), torch.randn(128, *shape)
     denge.init_(layer, inputs, scheme)
     assert layer(inputs).square().mean().item() == pytest.approx(variance, rel=0.1)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (2, 5), (5, 2), (1, 1)])
+def test_orthogonal_draws_are_orthogonal_and_favour_no_direction(shape):
+    how, generator = Draw(max(shape) ** -0.5, orthogonal=True), torch.Generator().manual_seed(0)
+    drawn = torch.stack([draw(torch.Size(shape), how, generator, torch.device("cpu")) for _ in range(2000)])
+    assert (torch.linalg.svdvals(drawn) - 1).abs().max() < 1e-5
+    assert drawn.mean(0).abs().max() < 0.06
+    assert (drawn.square().mean(0) * max(shape) - 1).abs().max() < 0.1
 
 
 def test_glorot_matches_pytorch_and_takes_the_true_fan_out_of_a_grouped_convolution():

@@ -1,5 +1,6 @@
 """Runs a model on one batch, any number of times, from the same state and without leaving a trace."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Iterator
@@ -134,6 +135,9 @@ def on_bench(task: Task) -> Iterator[Bench]:
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        # A full collection walks every object of the process, and a deep model's graph would set off many.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(*gc.get_threshold()[:2], 10**6)
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", message=".*global hooks on modules.*")
         if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled, and the import is slow

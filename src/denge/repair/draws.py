@@ -28,7 +28,7 @@ def draw(shape: torch.Size, how: Draw, generator: torch.Generator, device: torch
         centre.copy_(_matrix(shape[0], shape[1], how, generator, device))
     else:
         kernel = _matrix(shape[0], math.prod(shape[1:]), how, generator, device).reshape(shape)
-    return kernel.mul_(how.std / kernel.square().mean().sqrt())
+    return kernel.mul_(how.std * math.sqrt(kernel.numel()) / torch.linalg.vector_norm(kernel))
 
 
 def _matrix(rows: int, columns: int, how: Draw, generator: torch.Generator, device: torch.device) -> Tensor:
@@ -37,7 +37,8 @@ def _matrix(rows: int, columns: int, how: Draw, generator: torch.Generator, devi
     free_rows = (rows + 1) // 2 if how.paired_units else rows
     free_columns = columns // inputs * (inputs // 2) if inputs else columns
     size = free_rows // how.blocks, free_columns
-    matrix = torch.cat([_orthogonal(*size, generator, device) for _ in range(how.blocks)])
+    blocks = [_orthogonal(*size, generator, device) for _ in range(how.blocks)]
+    matrix = (torch.cat(blocks) if how.blocks > 1 else blocks[0]).contiguous()
     if inputs:
         halves = matrix.view(free_rows, inputs // 2, -1)
         matrix = torch.stack([halves, -halves], 2).view(free_rows, -1)
@@ -48,8 +49,17 @@ def _matrix(rows: int, columns: int, how: Draw, generator: torch.Generator, devi
 
 
 def _orthogonal(rows: int, columns: int, generator: torch.Generator, device: torch.device) -> Tensor:
-    tall = torch.randn(max(rows, columns), min(rows, columns), generator=generator, device="cpu")
-    q, r = torch.linalg.qr(tall.to(device) if device.type == "cuda" else tall)
-    # Without the signs the result would not be uniform over the orthogonal matrices.
-    basis: Tensor = (q * r.diagonal().sign()).cpu()
-    return (basis if rows >= columns else basis.T).contiguous()
+    """Uniform over the orthogonal matrices, as a product of random reflections.
+
+    QR of a normal matrix would find reflections with just this distribution, at twice the cost.
+    """
+    vectors = torch.randn(min(rows, columns), max(rows, columns), generator=generator, device="cpu").triu_()
+    heads = vectors.diagonal().clone()
+    lengths = torch.linalg.vector_norm(vectors, dim=1).clamp_(min=1e-30).copysign_(heads)
+    vectors /= (heads + lengths)[:, None]
+    place = device if device.type == "cuda" else torch.device("cpu")
+    tall: Tensor = torch.linalg.householder_product(
+        vectors.T.to(place), (1 + heads / lengths).to(place)
+    ).cpu()
+    tall *= -lengths.sign()
+    return tall if rows > columns else tall.T

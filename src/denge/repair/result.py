@@ -74,7 +74,8 @@ class Repair:
 
     def _headline(self) -> str:
         if not self.learns:
-            return "nothing helped: no trial clearly beat guessing"
+            outcome = "faults mended, but nothing helped it learn" if self.changes else "nothing helped"
+            return f"{outcome}: no trial clearly beat guessing"
         if self.chosen.learning_rate != self.trials[0].learning_rate:
             return (
                 f"{'repaired, and it' if self.changes else 'it'} learns at a rate of {self.learning_rate:g}"
