@@ -8,7 +8,7 @@ from torch import nn
 import denge
 
 DEPTH, WIDTH, EPOCHS, TRAINING_ROWS = 1000, 64, 30, 1400
-LEARNING_RATE = 0.1 / DEPTH  # every layer's step adds to the change in the output
+LEARNING_RATE = 0.2 / DEPTH  # every layer's step adds to the change in the output
 
 torch.manual_seed(0)
 pixels, labels = map(torch.tensor, load_digits(return_X_y=True))
