@@ -25,7 +25,7 @@ from denge._batches import (
 from denge._errors import DengeError
 from denge.probe.guard import Guard, is_unfilled
 from denge.probe.tracer import Tracer
-from denge.training.loop import set_training_mode
+from denge.training.loop import keeping_modes, set_training_mode
 from denge.training.seeding import seeded
 
 
@@ -158,16 +158,11 @@ class _ModulesOnly(Tracer):
 
 
 def _fill_lazy_layers(task: Task) -> None:
-    modes = [(module, module.training) for module in task.model.modules()]
-    try:
-        with seeded(task.seed), Guard(task.model) as guard:
-            bench = Bench(task, guard)
-            bench.reset(training=False)  # so that a lazy batch norm keeps fresh statistics
-            tracer = _ModulesOnly(task.model)
-            bench.loss(tracer) if task.step else bench.forward(tracer, task.inputs)
-    finally:
-        for module, training in modes:
-            module.training = training
+    with keeping_modes(task.model), seeded(task.seed), Guard(task.model) as guard:
+        bench = Bench(task, guard)
+        bench.reset(training=False)  # so that a lazy batch norm keeps fresh statistics
+        tracer = _ModulesOnly(task.model)
+        bench.loss(tracer) if task.step else bench.forward(tracer, task.inputs)
 
 
 def _require_usable(task: Task) -> None:

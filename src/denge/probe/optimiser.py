@@ -6,8 +6,8 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
-from denge._errors import DengeError
 from denge.probe.measurements import Group, Optimiser
+from denge.training.optimizers import require_optimizer
 
 # Settings that only an optimiser which normalises its steps has: Adam and kin, RMSprop, Adagrad, Muon.
 _ADAPTIVE_SETTINGS = ("betas", "eps", "etas", "history_size")
@@ -17,12 +17,7 @@ _ALWAYS_DECOUPLED_SETTINGS = ("ns_steps", "beta2_decay")
 def resolve_optimizer(optimizer: Any, model: nn.Module) -> Optimizer | None:
     if optimizer is not None and not isinstance(optimizer, Optimizer) and callable(optimizer):
         optimizer = optimizer([p for p in model.parameters() if p.requires_grad] or list(model.parameters()))
-    if optimizer is not None and not isinstance(optimizer, Optimizer):
-        raise DengeError(
-            f"optimizer= gave a {type(optimizer).__name__}. Pass an optimiser, or a function that returns "
-            "one, such as lambda params: torch.optim.SGD(params, lr=0.01)."
-        )
-    return optimizer
+    return None if optimizer is None else require_optimizer(optimizer)
 
 
 def read_optimiser(optimizer: Optimizer, parameters: Mapping[str, nn.Parameter]) -> Optimiser:

@@ -110,10 +110,9 @@ class Workshop:
         edits = list(mend_settings(model, as_is.faults, self._free))
         if restructure:
             edits += mend_structure(model, as_is.evidence.run, as_is.report.findings, self._changeable(model))
-        stale = any(finding.rule == "batchnorm-stale" for finding in as_is.faults)
-        mended = self._finished(
-            replace(as_is, recipe="settings", changes=edits, edits=edits), model, stale or edits
-        )
+        if not edits and not any(finding.rule == "batchnorm-stale" for finding in as_is.faults):
+            return as_is
+        mended = self._finished(replace(as_is, recipe="settings", changes=edits, edits=edits), model)
         return mended if mended.changes else as_is
 
     def _mend_faulty_layers(self, base: Candidate, faulty: set[str]) -> tuple[Candidate, set[str]] | None:
@@ -156,10 +155,8 @@ class Workshop:
         except DengeError:  # the forward pass reads an attribute of a layer that is now wrapped
             return None
 
-    def _finished(self, draft: Candidate, model: nn.Module, changed: object = True) -> Candidate:
+    def _finished(self, draft: Candidate, model: nn.Module) -> Candidate:
         """Check `model`. Its running statistics come last, since every other change moves them."""
-        if not changed:
-            return draft
         report, evidence = self._examine(model)
         changes = draft.changes
         if any(f.rule == "batchnorm-stale" and f.severity != "note" for f in report.findings):

@@ -14,6 +14,7 @@ from denge.repair.trials import Gym
 from denge.report.finding import Finding
 from denge.rules.batchnorm_momentum import intended_momentum
 from denge.rules.dropout_rate import HIGH, intended_rate
+from denge.training.loop import keeping_modes
 from denge.training.seeding import seeded
 
 BATCHES_FOR_STATISTICS = 32
@@ -47,17 +48,14 @@ def remeasure_statistics(model: nn.Module, gym: Gym, free: set[str]) -> list[Cha
         if isinstance(module, _BatchNorm) and module.track_running_stats and path in free
         if all(parameter.requires_grad for parameter in module.parameters())
     }
-    modes = [(module, module.training) for module in model.modules()]
     momenta = [(norm, norm.momentum) for norm in norms.values()]
-    model.eval()
-    for norm in norms.values():
-        norm.reset_running_stats()
-        norm.momentum, norm.training = None, True
-    with seeded(gym.seed, gym.data), torch.set_grad_enabled(gym.step is not None):
+    with keeping_modes(model), seeded(gym.seed, gym.data), torch.set_grad_enabled(gym.step is not None):
+        model.eval()
+        for norm in norms.values():
+            norm.reset_running_stats()
+            norm.momentum, norm.training = None, True
         for batch in islice(gym.data, BATCHES_FOR_STATISTICS):
             batch_loss(model, batch, gym.loss, gym.step)
     for norm, momentum in momenta:
         norm.momentum = momentum
-    for module, training in modes:
-        module.training = training
     return [Change(path, "running statistics measured again on the data") for path in norms]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -50,6 +51,17 @@ def set_training_mode(model: nn.Module) -> None:
         model.train()
 
 
+@contextmanager
+def keeping_modes(model: nn.Module) -> Iterator[None]:
+    """Put back each module's own flag afterwards, since `model.train(mode)` would flatten a mixed tree."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
 def train(
     model: nn.Module,
     data: Iterable[Any],
@@ -81,19 +93,14 @@ def mean_loss(
     model: nn.Module, data: Iterable[Any], *, loss: Loss | None = None, step: Step | None = None
 ) -> float:
     """The loss per sample in eval mode, where a short last batch counts for less. Modes are put back."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
     total = samples = 0.0
-    try:
-        # A custom step may take derivatives itself, as a gradient penalty does.
-        with torch.set_grad_enabled(step is not None):
-            for batch in _one_epoch(data):
-                size = _batch_size(batch)
-                total += size * batch_loss(model, batch, loss, step).item()
-                samples += size
-    finally:
-        for module, training in modes:
-            module.training = training
+    # A custom step may take derivatives itself, as a gradient penalty does.
+    with keeping_modes(model), torch.set_grad_enabled(step is not None):
+        model.eval()
+        for batch in _one_epoch(data):
+            size = _batch_size(batch)
+            total += size * batch_loss(model, batch, loss, step).item()
+            samples += size
     return total / samples
 
 

@@ -27,12 +27,7 @@ def optimizer_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimiz
         return Adam(trainable)
     if isinstance(optimizer, Optimizer):
         return with_groups(optimizer, _groups_for(model_copy, original, optimizer))
-    made = optimizer(trainable) if callable(optimizer) else optimizer
-    if not isinstance(made, Optimizer):
-        raise DengeError(
-            f"optimizer= gave a {type(made).__name__}. Pass an optimiser, or a function that returns one, "
-            "such as lambda params: torch.optim.SGD(params, lr=0.01)."
-        )
+    made = require_optimizer(optimizer(trainable) if callable(optimizer) else optimizer)
     originals = set(original.parameters()) - set(trainable)
     if any(parameter in originals for group in made.param_groups for parameter in group["params"]):
         raise DengeError(
@@ -40,6 +35,15 @@ def optimizer_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimiz
             "Build the optimiser from the function's argument, or pass the optimiser itself."
         )
     return made
+
+
+def require_optimizer(given: object) -> Optimizer:
+    if not isinstance(given, Optimizer):
+        raise DengeError(
+            f"optimizer= gave a {type(given).__name__}. Pass an optimiser, or a function that returns one, "
+            "such as lambda params: torch.optim.SGD(params, lr=0.01)."
+        )
+    return given
 
 
 def with_groups(template: Optimizer, groups: list[dict[str, Any]]) -> Optimizer:
