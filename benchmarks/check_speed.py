@@ -12,8 +12,9 @@ from timing import interleaved, parameter_bytes, peak_bytes, plain_stack
 from torch import nn
 
 import denge
-from denge.probe.bench import Task, on_bench
 from denge.probe.recorder import Recorder
+from denge.probe.sandbox import sandboxed
+from denge.probe.task import Task
 
 
 def plain_pass(model: nn.Module, loss: Callable[[], torch.Tensor]) -> None:
@@ -26,12 +27,12 @@ def dense() -> None:
     calls = [lambda: plain_pass(model, lambda: F.cross_entropy(model(x), y))]
     plain, whole = interleaved([*calls, lambda: denge.check(model, x, y, loss=F.cross_entropy)], 30)
     print(f"whole check, MLP 20×256: {whole / plain:.2f}×")
-    with on_bench(Task(model, x, y, F.cross_entropy)) as bench:
+    with sandboxed(Task(model, x, y, F.cross_entropy)) as sandbox:
 
         def probed_pass() -> None:
             recorder = Recorder(model)
-            loss = bench.loss(recorder)
-            recorder.finish_with(loss, bench.gradients(recorder, loss))
+            loss = sandbox.loss(recorder)
+            recorder.finish_with(loss, sandbox.gradients(recorder, loss))
 
         plain, probed = interleaved([*calls, probed_pass], 30)
     print(f"one probed pass, MLP 20×256: {probed / plain:.2f}×")

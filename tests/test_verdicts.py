@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import denge
-from denge.rules.advice import path_list
+from denge.rule_support.advice import path_list
 
 NOTES = {"redundant-bias", "decay-on-norm", "adam-l2", "dropout-before-batchnorm"}
 MISTAKES = [*mistakes.CASES, *hidden_mistakes.CASES]

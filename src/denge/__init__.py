@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from denge import reference as reference
     from denge._errors import DengeError as DengeError
-    from denge.diagnosis import check as check
+    from denge.diagnosis.checking import check as check
     from denge.monitor.watching import watch as watch
     from denge.repair.fixing import fix as fix
     from denge.repair.initialise import init_ as init_
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `denge --help` and `denge.reference` do not wait for torch.
 _HOMES = {
     "DengeError": "denge._errors",
-    "check": "denge.diagnosis",
+    "check": "denge.diagnosis.checking",
     "Report": "denge.report.report",
     "Finding": "denge.report.finding",
     "init_": "denge.repair.initialise",

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_model
 
 from denge.cli.app import main
-from denge.rules.catalogue import RULES
+from denge.diagnosis.catalogue import RULES
 
 SOURCE = """
 import sys

@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 from torch import nn
 
 import denge
+from denge.diagnosis.catalogue import RULES
 from denge.lab.pages import PAGES
 from denge.lab.texts import CONTENT, LANGUAGES, Texts
-from denge.rules.catalogue import RULES
 
 FILES = sorted({path.name for path in CONTENT.glob("*/*")})
 

@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from monitor.loops import batch, epochs, global_hooks, loss_on, network, rules, sgd, steps
 from torch import nn
 
+from denge.diagnosis.ignoring import Ignored
 from denge.monitor import loss_finder
 from denge.monitor.discovery import Discovery
-from denge.rules.ignoring import Ignored
 
 
 def discovered(program):

@@ -4,14 +4,14 @@ import pytest
 from report.reports import checked, watched
 from rich.console import Console
 
-from denge.report.terminal import WIDTH, print_view
+from denge.report.text import WIDTH, print_view
 
 
 def test_a_check_reads_as_cause_evidence_advice_layers_and_what_was_not_examined():
     assert str(checked()) == (
         "Net: 1 warning\n"
         "\n"
-        "warning  dead-units  at first, second\n"
+        "warning  dead-units  at layers "first", "second"\n"
         "  75% of first is off. It also causes vanishing-signal.\n"
         "  Centre it:\n"
         "    denge.init_(model, inputs, only=[first])\n"

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 import denge
-from denge.rules.catalogue import BATCH_RULES, RULES
-from denge.rules.manual import page
-from denge.rules.rule import EXAMPLE_SETUP
+from denge.diagnosis.catalogue import BATCH_RULES, RULES
+from denge.diagnosis.manual import page
+from denge.rule_support.rule import EXAMPLE_SETUP
 
 
 def report_on(example):

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
+from denge.analysis.curves import jitter
+from denge.analysis.run import NonFiniteSteps, RunSoFar, Sample
+from denge.diagnosis.catalogue import RULES, RUN_RULES
+from denge.diagnosis.ignoring import Ignored
+from denge.diagnosis.run_judge import judge_run
 from denge.report.finding import Finding
 from denge.report.history import Curve
-from denge.rules.catalogue import RULES, RUN_RULES
-from denge.rules.course import Breakdown, Course, Sample
-from denge.rules.ignoring import Ignored
-from denge.rules.noise import jitter
-from denge.rules.rule import EXAMPLE_SETUP
-from denge.rules.run_judge import judge_run
+from denge.rule_support.rule import EXAMPLE_SETUP
 
 SEEDS = range(40)
 SHARES = np.linspace(0, 1, 400)
@@ -29,17 +29,17 @@ def curve(values, every=1):
     return Curve(tuple(range(every, every * len(values) + 1, every)), tuple(map(float, values)))
 
 
-def course(train, val=(), *, finished=True, **more):
-    return Course(len(train), curve(train), curve(val, 10), finished=finished, **more)
+def so_far(train, val=(), *, finished=True, **more):
+    return RunSoFar(len(train), curve(train), curve(val, 10), finished=finished, **more)
 
 
-def named(course, ignore=()):
-    return [finding.rule for finding in judge_run(course, Ignored(tuple((r, "") for r in ignore)))[0]]
+def named(so_far, ignore=()):
+    return [finding.rule for finding in judge_run(so_far, Ignored(tuple((r, "") for r in ignore)))[0]]
 
 
 def ever_named(train, val):
     ends = range(20, len(train) + 1, 20)
-    return {rule for n in ends for rule in named(course(train[:n], val[: n // 10], finished=n == len(train)))}
+    return {rule for n in ends for rule in named(so_far(train[:n], val[: n // 10], finished=n == len(train)))}
 
 
 def falling(floor, pace=10):
@@ -75,7 +75,7 @@ def test_batches_of_one_sample_are_seldom_taken_for_a_fault():
 def test_a_rise_counts_where_it_stands_out_from_the_noise_in_any_unit(unit):
     rising = unit * (falling(0.5) + 0.4 * SHARES)[9::10]
     found = {
-        size: [named(course(unit * falling(0.05), noisy(rising, size, seed))) for seed in SEEDS]
+        size: [named(so_far(unit * falling(0.05), noisy(rising, size, seed))) for seed in SEEDS]
         for size in (0.02, 0.5)
     }
     assert found[0.02] == [["overfitting"]] * len(SEEDS) and sum(map(bool, found[0.5])) <= 4
@@ -83,20 +83,20 @@ def test_a_rise_counts_where_it_stands_out_from_the_noise_in_any_unit(unit):
 
 def test_overfitting_starts_at_the_lowest_validation_loss_and_advises_in_order():
     val = (falling(0.5) + 0.6 * SHARES)[9::10]
-    (finding,), _ = judge_run(course(falling(0.05), val), Ignored())
+    (finding,), _ = judge_run(so_far(falling(0.05), val), Ignored())
     assert finding.step == 10 * (val.argmin() + 1)
     places = [finding.advice.index(words) for words in ("Stop early", "weight decay", "dropout", "more data")]
     assert places == sorted(places)
 
 
 def test_five_points_are_enough_for_a_plain_rise_even_below_zero():
-    assert named(course(falling(0.05)[::8], [1.0, 0.6, 0.9, 1.2, 1.5])) == ["overfitting"]
-    assert named(course(falling(0.05)[::8] - 5, [-4.0, -4.4, -4.1, -3.8, -3.5])) == ["overfitting"]
+    assert named(so_far(falling(0.05)[::8], [1.0, 0.6, 0.9, 1.2, 1.5])) == ["overfitting"]
+    assert named(so_far(falling(0.05)[::8] - 5, [-4.0, -4.4, -4.1, -3.8, -3.5])) == ["overfitting"]
 
 
 def test_a_validation_loss_that_stalls_far_behind_is_overfitting_unless_it_is_in_another_unit():
-    assert named(course(falling(0.05), falling(1.9)[9::10])) == ["overfitting"]
-    assert named(course(falling(0.05), 64 * falling(0.1)[9::10])) == []
+    assert named(so_far(falling(0.05), falling(1.9)[9::10])) == ["overfitting"]
+    assert named(so_far(falling(0.05), 64 * falling(0.1)[9::10])) == []
 
 
 def test_one_spike_is_no_fault():
@@ -112,17 +112,17 @@ def test_a_warm_restart_is_no_fault():
 
 def test_a_high_plateau_is_underfitting_and_a_slow_fall_is_not_yet():
     for seed in SEEDS:
-        assert named(course(noisy(falling(2.1), 0.03, seed), falling(2.1)[9::10])) == ["underfitting"]
+        assert named(so_far(noisy(falling(2.1), 0.03, seed), falling(2.1)[9::10])) == ["underfitting"]
     slow = 2.3 - 0.5 * SHARES
-    findings, skipped = judge_run(course(slow, slow[9::10]), Ignored())
+    findings, skipped = judge_run(so_far(slow, slow[9::10]), Ignored())
     assert not findings and "underfitting" in [entry.what for entry in skipped]
 
 
 def test_a_model_that_starts_out_good_is_not_underfitting():
     level = np.full(400, 0.2)
     for sample in (Sample(1, trained=True), Sample(1, loss=0.2, chance=2.3)):
-        assert named(course(level, level[::10], samples=(sample,))) == []
-    assert named(course(level, level[::10], samples=(Sample(1, loss=0.2, chance=0.21),))) == ["underfitting"]
+        assert named(so_far(level, level[::10], samples=(sample,))) == []
+    assert named(so_far(level, level[::10], samples=(Sample(1, loss=0.2, chance=0.21),))) == ["underfitting"]
 
 
 @pytest.mark.parametrize(
@@ -133,12 +133,12 @@ def test_a_model_that_starts_out_good_is_not_underfitting():
 def test_divergence_is_dated(after):
     for seed in SEEDS:
         train = noisy(np.where(SHARES < 0.5, falling(0.3), after(SHARES - 0.5)), 0.1, seed)
-        (finding,), _ = judge_run(course(train, train[9::10]), Ignored())
+        (finding,), _ = judge_run(so_far(train, train[9::10]), Ignored())
         assert finding.rule == "diverging" and 195 < finding.step < 320
 
 
 def test_nan_after_a_blow_up_is_one_finding_and_shows_again_if_the_blow_up_is_ignored():
-    broken = course([2.3, 40, 1e5, 1e20], breakdown=Breakdown(loss_step=5, weights_step=6))
+    broken = so_far([2.3, 40, 1e5, 1e20], breakdown=NonFiniteSteps(loss_step=5, weights_step=6))
     (finding,), _ = judge_run(broken, Ignored())
     assert (finding.rule, finding.consequences) == (
         "diverging",
@@ -154,27 +154,27 @@ def samples(**same):
 @pytest.mark.parametrize("size", [0.5, 1e-7])
 def test_the_size_of_the_steps_counts_only_while_the_loss_stands_still(size):
     sampled = samples(updates={"a": size, "b": size}, learning_rate=0.1)
-    assert named(course(falling(2.25), samples=sampled)) == ["update-size"]
-    assert named(course(falling(0.3), samples=sampled)) == []
+    assert named(so_far(falling(2.25), samples=sampled)) == ["update-size"]
+    assert named(so_far(falling(0.3), samples=sampled)) == []
 
 
 def test_a_signal_finding_must_last_and_the_loss_must_bear_it_out():
     seen = samples(findings=(Finding("saturated-units", "warning", "a", "", "", step=1),))
-    assert named(course(falling(2.25), samples=seen)) == ["saturated-units"]
-    assert named(course(falling(0.3), samples=seen)) == []
-    assert named(course(falling(2.25), samples=(*samples(), *seen[2:]))) == []
+    assert named(so_far(falling(2.25), samples=seen)) == ["saturated-units"]
+    assert named(so_far(falling(0.3), samples=seen)) == []
+    assert named(so_far(falling(2.25), samples=(*samples(), *seen[2:]))) == []
 
 
 def test_a_wild_epoch_does_not_change_the_unit_of_the_loss():
     epochs = Curve(tuple(range(40, 401, 40)), (1.7, 0.5, 0.2, 0.1, 0.1, 97, 7, 2.6, 2.6, 2.5))
     probed = {1: 2.3, 32: 1.2, 64: 0.3, 128: 0.2, 242: 2.6, 243: 2.5, 244: 2.5, 245: 2.4, 256: 3.1}
     sampled = tuple(Sample(step, loss=loss, chance=2.3, batch=64) for step, loss in probed.items())
-    run = Course(400, epochs, samples=sampled, finished=True)
+    run = RunSoFar(400, epochs, samples=sampled, finished=True)
     assert run.untrained == 2.3 and named(run) == ["diverging"]
     summed = Curve(epochs.steps, tuple(64 * value for value in epochs.values))
-    assert Course(400, summed, samples=sampled).untrained > 64
+    assert RunSoFar(400, summed, samples=sampled).untrained > 64
 
 
 def test_a_run_that_ends_having_learnt_nothing_is_seldom_called_overfitting():
-    found = [named(course(noisy(np.ones(400), 0.5, seed), 0.8 + 0.2 * SHARES[9::10])) for seed in SEEDS]
+    found = [named(so_far(noisy(np.ones(400), 0.5, seed), 0.8 + 0.2 * SHARES[9::10])) for seed in SEEDS]
     assert sum("overfitting" in rules for rules in found) <= 2

@@ -28,9 +28,9 @@ def check(
     ] = None,
 ) -> None:
     """Say from one batch why a model will not train."""
-    from denge.diagnosis import check as run_check
+    from denge.diagnosis.checking import check as run_check
     from denge.report.report import format_of
-    from denge.report.terminal import print_view
+    from denge.report.text import print_view
 
     for path in save or []:
         format_of(check_writable(path))

@@ -37,7 +37,7 @@ def fix(
 
     from denge.cli._assumed_loss import AssumedLoss
     from denge.repair.fixing import fix as run_fix
-    from denge.report.terminal import print_view
+    from denge.report.text import print_view
 
     with quiet_stdout():
         arguments = load_arguments(target, KEYS)

@@ -15,8 +15,8 @@ def rule(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the manual's page of rules.")] = False,
 ) -> None:
     """List the rules, or explain one with a wrong and a right example."""
-    from denge.rules.catalogue import RULES, rule_named
-    from denge.rules.manual import explanation, page
+    from denge.diagnosis.catalogue import RULES, rule_named
+    from denge.diagnosis.manual import explanation, page
 
     if markdown:
         print(explanation(rule_named(name)) if name else page())

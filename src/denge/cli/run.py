@@ -36,9 +36,9 @@ def run(
     # Absolute, because the script may change the working folder and then use its __file__.
     script, target = script.absolute(), check_writable(report).absolute()
 
+    from denge.diagnosis.ignoring import parse_ignore
     from denge.monitor.discovery import Discovery
     from denge.monitor.script import end_as, run_script, show_traceback
-    from denge.rules.ignoring import parse_ignore
 
     # The model is not known yet, so any path is taken on trust.
     discovery = Discovery(parse_ignore(ignore or (), [entry.partition(":")[2] for entry in ignore or ()]))
@@ -54,7 +54,7 @@ def _deliver(report: "Report", path: Path) -> None:
     """On standard error, because standard output is the script's."""
     from rich.console import Console
 
-    from denge.report.terminal import print_view
+    from denge.report.text import print_view
 
     if report.history and report.history.rank:
         return

@@ -10,6 +10,7 @@ import typer
 
 from denge._text import printable
 from denge.cli._table_options import Decimal, Encoding, Header, Separator, check_output, dialect_from
+from denge.report.progress import progress_bar
 
 
 def _columns(help_text: str) -> typer.models.OptionInfo:
@@ -53,8 +54,6 @@ def train(
     examples = examples_from(read_sheet(data, dialect), choices, dialect.decimal)
 
     # Only now PyTorch, so that a mistake in the file or the options is answered at once.
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
     from denge.tabular.assessment import ROUNDS, assess_and_train
     from denge.tabular.model_file import TableModel, save_model
@@ -62,10 +61,8 @@ def train(
     from denge.tabular.summary import describe_reading, describe_results
 
     _say(describe_reading(examples))
-    console, goal = Console(stderr=True), examples.target
-    columns = "Training", BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        rounds = bar.add_task("", total=ROUNDS)
+    goal = examples.target
+    with progress_bar("Training", ROUNDS, shown=sys.stderr.isatty()) as bar:
         assessment, ensemble = assess_and_train(
             examples.table,
             goal,
@@ -73,7 +70,7 @@ def train(
             epochs=epochs,
             seed=seed,
             device=device,
-            on_fold=lambda: bar.advance(rounds),
+            on_fold=bar.advance,
         )
     save_model(TableModel(ensemble, goal.name, goal.classes, examples.header, examples.identifiers), out)
     _say(describe_results(assessment, goal))

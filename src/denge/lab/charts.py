@@ -15,9 +15,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from shiny.ui import Tag, tags
 
 from denge.lab.elements import superscript
+from denge.report.palette import BLUE, GREY, ORANGE
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Lines differ in dashes as well.
-BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#666666"
 FIRST: dict[str, Any] = {"color": BLUE, "linestyle": "-"}
 SECOND: dict[str, Any] = {"color": ORANGE, "linestyle": "--"}
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1.2}

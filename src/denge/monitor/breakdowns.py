@@ -2,12 +2,13 @@
 
 from torch import Tensor, nn
 
+from denge.analysis.run import NonFiniteSteps
 from denge.monitor.metrics import Metric
 from denge.monitor.replay import Invocation, can_run_alone, reproduce
 from denge.monitor.wrappers import local
-from denge.probe.statistics import Ledger, measurable
+from denge.probe.deferred import DeferredValues
+from denge.probe.statistics import measurable
 from denge.report.finding import Finding
-from denge.rules.course import Breakdown
 
 MOST_KEPT_VALUES = 2**24  # 64 MB of float32; a larger model's weights are not copied
 LASTING_LOSSES = 25
@@ -29,12 +30,12 @@ class Breakdowns:
             return
         named = self._model.named_parameters()
         weights = {name: local(p) for name, p in named if p.requires_grad and not nn.parameter.is_lazy(p)}
-        ledger = Ledger()
+        deferred = DeferredValues()
         spoilt: list[float] = []
         for values in filter(measurable, weights.values()):
             # An infinity alone may be meant, as a forbidden transition is. Otherwise it soon makes a NaN.
-            ledger.later(spoilt.append, values.amax().isnan())
-        ledger.fetch()
+            deferred.later(spoilt.append, values.amax().isnan())
+        deferred.fetch()
         if any(spoilt):
             self._weights_step = step
             return
@@ -49,7 +50,7 @@ class Breakdowns:
             self._tried = True
             self._reproduced = reproduce(self._model, invocation, {} if sound else self._finite_weights)
 
-    def summary(self, train: Metric, val: Metric, steps: int) -> Breakdown:
+    def summary(self, train: Metric, val: Metric, steps: int) -> NonFiniteSteps:
         lasting = train.broken_in_a_row >= LASTING_LOSSES
         fatal = lasting or self._weights_step is not None
         if fatal:
@@ -58,6 +59,6 @@ class Breakdowns:
             loss_step = None if self.scaled else train.first_broken_step
         val_broken = val.broken_in_a_row >= (LASTING_VALIDATIONS if steps else 1)
         val_step = val.broken_since if val_broken else None
-        return Breakdown(
+        return NonFiniteSteps(
             loss_step, lasting, self._weights_step, self._sound_step, val_step, self._reproduced, self._tried
         )

@@ -14,8 +14,10 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from denge._skipped import Skipped
+from denge._torch_private import insert_mode, remove_mode, without_function_modes
+from denge.diagnosis.ignoring import Ignored
 from denge.monitor.announcer import logger
-from denge.monitor.hooks import ModuleHooks, insert_mode, no_warning_of_hooks, remove_mode, uncompiled
+from denge.monitor.hooks import ModuleHooks, no_warning_of_hooks, uncompiled
 from denge.monitor.loss_finder import LossFinder
 from denge.monitor.ranks import own_rank
 from denge.monitor.updates import held_by
@@ -23,7 +25,6 @@ from denge.monitor.watcher import Watcher
 from denge.monitor.wrappers import bare_model, one_model
 from denge.report.history import History
 from denge.report.report import Report
-from denge.rules.ignoring import Ignored
 
 # An optimiser that first steps within this many steps of a run works beside the others. Later, it begins
 # another run: a second phase, or the next fold.
@@ -111,7 +112,7 @@ class Discovery:
         if self._depth:
             self._depth -= 1
             if not self._depth:
-                with torch._C.DisableTorchFunction():
+                with without_function_modes():
                     self._finder.note_output(out, training=bare_model(module).training)
                 insert_mode(self._finder)
 

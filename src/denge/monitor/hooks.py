@@ -5,16 +5,14 @@ A hook on a module would be copied by `deepcopy`, break `torch.save`, and switch
 
 import threading
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import nn
-from torch.nn.modules import module as module_hooks
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
-from torch.utils.hooks import RemovableHandle
+
+from denge._torch_private import clear_global_hooks, jit_is_tracing, set_global_hooks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # The keywords are `None` where the forward pass raised.
@@ -41,19 +39,17 @@ class ModuleHooks:
     def attach(self) -> None:
         if self not in _attached:
             _attached.append(self)
-            for table, entry in _ENTRIES:
-                table[_KEY] = entry
+            set_global_hooks(_before, _after)
 
     def detach(self) -> None:
         self.thread = None
         if self in _attached:
             _attached.remove(self)
         if not _attached:
-            for table, _ in _ENTRIES:
-                table.pop(_KEY, None)
+            clear_global_hooks()
 
     def call(self, hook: Callable[..., None], *arguments: Any) -> None:
-        if self.thread in (None, threading.get_ident()) and not torch._C._is_tracing():
+        if self.thread in (None, threading.get_ident()) and not jit_is_tracing():
             try:
                 hook(*arguments)
             except Exception as error:
@@ -73,15 +69,6 @@ def _after(module: nn.Module, args: tuple[Any, ...], *rest: Any) -> None:
 
 
 _attached: list[ModuleHooks] = []
-# One pair of hooks under one key for ever. Compiled code is compiled again for each key that it meets, and
-# register_module_forward_hook takes a new one each time: after eight, the model would run uncompiled.
-_KEY = RemovableHandle(OrderedDict()).id
-_ENTRIES: tuple[tuple[dict[int, Any], object], ...] = (
-    (module_hooks._global_forward_hooks_with_kwargs, True),
-    (module_hooks._global_forward_hooks_always_called, True),
-    (module_hooks._global_forward_pre_hooks, _before),
-    (module_hooks._global_forward_hooks, _after),
-)
 
 
 @contextmanager
@@ -94,24 +81,3 @@ def no_warning_of_hooks() -> Iterator[None]:
     finally:
         with suppress(ValueError):  # not catch_warnings, which would also undo the user's own filters
             warnings.filters.remove(added)  # type: ignore[attr-defined]
-
-
-def insert_mode(mode: TorchFunctionMode) -> None:
-    """Switch `mode` on beneath the user's own modes, so that their `with` blocks still end as they began."""
-    modes = [each for each in _get_current_function_mode_stack() if each is not mode]
-    default_device = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # it must stay lowest
-    modes.insert(modes[:1] == [default_device], mode)
-    _set_modes(modes)
-
-
-def remove_mode(mode: TorchFunctionMode) -> None:
-    modes = _get_current_function_mode_stack()
-    if mode in modes:
-        _set_modes([each for each in modes if each is not mode])
-
-
-def _set_modes(modes: list[TorchFunctionMode]) -> None:
-    for _ in _get_current_function_mode_stack():
-        _pop_mode()
-    for mode in modes:
-        _push_mode(mode)

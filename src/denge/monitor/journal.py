@@ -7,6 +7,9 @@ from torch import nn
 
 from denge._skipped import Skipped
 from denge._text import printable
+from denge.analysis.run import NonFiniteSteps, RunSoFar
+from denge.diagnosis.ignoring import Ignored
+from denge.diagnosis.run_judge import judge_run
 from denge.monitor.announcer import Announcer, logger
 from denge.monitor.breakdowns import Breakdowns
 from denge.monitor.metrics import Metric, is_number
@@ -16,9 +19,6 @@ from denge.monitor.samples import Samples
 from denge.monitor.wrappers import Models
 from denge.report.history import Best, Curve, History
 from denge.report.report import Report
-from denge.rules.course import Breakdown, Course
-from denge.rules.ignoring import Ignored
-from denge.rules.run_judge import judge_run
 
 MOST_METRICS = 32
 SETBACK, SETTLED_STEPS = 0.15, 50  # a share of an untrained model's loss, once that is a mean of several
@@ -67,17 +67,17 @@ class Journal:
         for metric in self._metrics.values():
             metric.fetch()
 
-    def breakdown(self) -> Breakdown:
+    def breakdown(self) -> NonFiniteSteps:
         return self.breakdowns.summary(self.train, self.val, self.step)
 
     def announce(self, *, finished: bool) -> bool:
         """Says whether there is news: a finding, or a loss that has gone back up."""
-        course = self._course(finished)
-        found = self._announcer.announce(judge_run(course, self.ignored)[0], self.step)
-        if course.left is None or self.step < SETTLED_STEPS:
+        so_far = self._course(finished)
+        found = self._announcer.announce(judge_run(so_far, self.ignored)[0], self.step)
+        if so_far.left is None or self.step < SETTLED_STEPS:
             return found
-        set_back = course.left > self._least_left + SETBACK
-        self._least_left = course.left if set_back else min(self._least_left, course.left)
+        set_back = so_far.left > self._least_left + SETBACK
+        self._least_left = so_far.left if set_back else min(self._least_left, so_far.left)
         return found or set_back
 
     def report(self, *, finished: bool) -> Report:
@@ -103,11 +103,11 @@ class Journal:
         best = Best(val.lowest_index, val.lowest_step, val.lowest) if "val_loss" in curves else None
         return History(self.step, curves, best, list(self.samples.snapshots), self.rank)
 
-    def _course(self, finished: bool) -> Course:
+    def _course(self, finished: bool) -> RunSoFar:
         train, val = self.train.curve(), self.val.curve()
         if not self.step:  # the optimiser was not seen to step, so only the order of the values is known
             train, val = (Curve(tuple(range(1, len(c) + 1)), c.values) for c in (train, val))
         samples = tuple(self.samples.samples)
-        return Course(
+        return RunSoFar(
             self.step, train, val, samples, self.breakdown(), self.modes.spell, finished, self.learning_rate
         )

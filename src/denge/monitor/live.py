@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from denge._torch_private import view_base, without_function_modes
 from denge.monitor.wrappers import local
 from denge.probe.measurements import Kind, Op, Parameter, Pass
 from denge.probe.operations import Call
@@ -50,11 +51,11 @@ class LiveRecorder(Recorder):
         self._weight_gradients: dict[str, Tensor] = {}
 
     def enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
-        with torch._C.DisableTorchFunction():
+        with without_function_modes():
             self._enter(module, args)
 
     def leave(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-        with torch._C.DisableTorchFunction():
+        with without_function_modes():
             self._leave(module, args, output)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -84,7 +85,7 @@ class LiveRecorder(Recorder):
         # At once, because a sharded model frees its gathered weights after each block.
         while self._matrices:
             rows, calls = self._matrices.popitem()[1]
-            measure_rows(self.ledger, calls, rows)
+            measure_rows(self.deferred, calls, rows)
         if use is not None and op.weights is not None and use.weight.requires_grad:
             self._follow_gradient(op.weights.parameter, use.weight)
         return result
@@ -98,11 +99,11 @@ class LiveRecorder(Recorder):
         for name, values in held.items():
             values.requires_grad_(self.parameters.get(name, values).requires_grad)
         with torch.no_grad():
-            self._sizes = measure_parameters(self.ledger, held, {})  # type: ignore[arg-type]
+            self._sizes = measure_parameters(self.deferred, held, {})  # type: ignore[arg-type]
         loss = loss[0] if isinstance(loss, list | tuple) else loss
         if isinstance(loss, Tensor) and loss.numel() == 1 and loss.is_floating_point():
             self._loss = self.op_of(loss)
-            self.ledger.later(self._loss_values.append, local(loss).reshape(()))
+            self.deferred.later(self._loss_values.append, local(loss).reshape(()))
 
     def release(self) -> None:
         self.recording = False
@@ -114,10 +115,10 @@ class LiveRecorder(Recorder):
         self.stop()
         gradients: dict[str, float] = {}
         for name, norm in self._weight_gradients.items():
-            self.ledger.later(lambda value, name=name: gradients.update({name: value}), norm)
+            self.deferred.later(lambda value, name=name: gradients.update({name: value}), norm)
         for op, norm in self._gradients.items():
-            self.ledger.later(lambda value, op=op: setattr(op, "gradient", value), norm)
-        self.ledger.fetch()
+            self.deferred.later(lambda value, op=op: setattr(op, "gradient", value), norm)
+        self.deferred.fetch()
         parameters = {name: replace(p, gradient=gradients.get(name)) for name, p in self._sizes.items()}
         return Pass(self.ops, self.outputs, self._loss, self._loss_values[-1], parameters)
 
@@ -147,7 +148,7 @@ class LiveRecorder(Recorder):
                 self._fail(error)
 
         if name not in self._hooks:
-            self._hooks[name] = (weight if weight._base is None else weight._base).register_hook(keep)
+            self._hooks[name] = view_base(weight).register_hook(keep)
 
     def _keep_gradient(self, op: Op, gradient: Tensor | None) -> None:
         try:

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from denge._batches import tensors_in
+from denge._torch_private import inside_transform, jit_is_tracing
 from denge.monitor.live import BACKWARD
 from denge.monitor.wrappers import local
 from denge.probe import operations
@@ -74,7 +75,7 @@ class LossFinder(TorchFunctionMode):
             finally:
                 self.in_backward = False
         result = func(*args, **kwargs)
-        if isinstance(result, Tensor) and not torch._C._is_tracing():
+        if isinstance(result, Tensor) and not jit_is_tracing():
             self._guarded(self._follow, operations.intercepted(func, args, kwargs), result)
         return result
 
@@ -109,7 +110,7 @@ class LossFinder(TorchFunctionMode):
 
     def _note(self, tensor: Tensor, recipe: int, samples: int, terms: int = 1, summed: bool = False) -> None:
         value = None
-        if not tensor.dim() and tensor.is_floating_point() and not _in_transform(tensor):
+        if not tensor.dim() and tensor.is_floating_point() and not inside_transform(tensor):
             value = local(tensor).float() / terms  # a copy, since the loop may change its own in place
             if recipe in self._recipes and not (self._training and tensor.requires_grad):
                 self._unclaimed.append((value, samples))
@@ -128,10 +129,6 @@ class LossFinder(TorchFunctionMode):
             self._total = value * samples + self._total
             self._samples += samples
         self._unclaimed.clear()
-
-
-def _in_transform(tensor: Tensor) -> bool:
-    return bool(torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 
 
 def _terms_summed(call: Call) -> int:

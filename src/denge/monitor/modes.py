@@ -1,13 +1,12 @@
 """Notices steps that are taken in eval mode, and which layers that switches off."""
 
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.dropout import _DropoutNd
 from torch.optim import Optimizer
 
+from denge._torch_private import AnyBatchNorm, AnyDropout
+from denge.analysis.run import EvalModeSteps
 from denge.monitor.updates import held_by
 from denge.probe.measurements import Pass
-from denge.rules.course import EvalSpell
 
 
 class Modes:
@@ -19,8 +18,8 @@ class Modes:
         self._first_step = self._latest_step = self._steps = 0
 
     @property
-    def spell(self) -> EvalSpell | None:
-        return EvalSpell(self._first_step, self._steps, self._switched_off) if self._steps else None
+    def spell(self) -> EvalModeSteps | None:
+        return EvalModeSteps(self._first_step, self._steps, self._switched_off) if self._steps else None
 
     def in_eval_at(self, step: int) -> bool:
         return self._steps > 0 and self._latest_step == step
@@ -63,8 +62,8 @@ class Modes:
         paths, learning = [], False
         for path, module in self._model.named_modules():
             learning = learning or any(parameter.requires_grad for parameter in module.parameters(False))
-            drops = isinstance(module, _DropoutNd) and module.p > 0
-            tracks = isinstance(module, _BatchNorm) and module.track_running_stats
+            drops = isinstance(module, AnyDropout) and module.p > 0
+            tracks = isinstance(module, AnyBatchNorm) and module.track_running_stats
             if learning and (drops or tracks) and not module.training:
                 paths.append(path)
         return paths

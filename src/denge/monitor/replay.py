@@ -8,16 +8,17 @@ from torch import Tensor, nn
 
 from denge._batches import device_of, own_loss, tensors_in
 from denge._errors import DengeError
+from denge.diagnosis.ignoring import Ignored
+from denge.diagnosis.judge import judge
 from denge.monitor.wrappers import is_sharded
-from denge.probe.bench import Task, on_bench
-from denge.probe.examine import measured_pass
+from denge.probe.experiments.measured_pass import measured_pass
+from denge.probe.experiments.non_finite_origin import find_origin
 from denge.probe.measurements import Measurements, Pass
-from denge.probe.origin import find_origin
 from denge.probe.recorder import Recorder
+from denge.probe.sandbox import sandboxed
+from denge.probe.task import Task
 from denge.report.finding import Finding
-from denge.rules import non_finite
-from denge.rules.ignoring import Ignored
-from denge.rules.judge import judge
+from denge.rules.signal import non_finite
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ def replay(model: nn.Module, invocation: Invocation) -> Pass | None:
     if not can_run_alone(model):
         return None
     try:
-        with on_bench(invocation.task(model)) as bench:
+        with sandboxed(invocation.task(model)) as sandbox:
             recorder = Recorder(model)
-            bench.loss(recorder)
+            sandbox.loss(recorder)
             return recorder.finish_with(None, {})
     except DengeError:
         return None
@@ -71,13 +72,13 @@ def replay(model: nn.Module, invocation: Invocation) -> Pass | None:
 def reproduce(model: nn.Module, invocation: Invocation, weights: dict[str, Tensor]) -> Finding | None:
     """Where NaN or infinity begins when the call is repeated with `weights` in place of the model's own."""
     try:
-        with on_bench(invocation.task(model)) as trial:
+        with sandboxed(invocation.task(model)) as trial:
             for name, values in weights.items():
                 model.get_parameter(name).data.copy_(values)
             # A bench rewinds to the state it was given: this one to these weights, the outer to the run's.
-            with on_bench(trial.task) as bench:
-                _, first = measured_pass(bench)
-                origin = find_origin(bench, first)
+            with sandboxed(trial.task) as sandbox:
+                _, first = measured_pass(sandbox)
+                origin = find_origin(sandbox, first)
     except DengeError:
         return None
     if origin is None:

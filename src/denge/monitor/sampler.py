@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from denge.monitor.hooks import ModuleHooks, insert_mode, remove_mode
+from denge._torch_private import insert_mode, remove_mode
+from denge.monitor.hooks import ModuleHooks
 from denge.monitor.live import LiveRecorder
 from denge.monitor.replay import Invocation, replay
 from denge.monitor.wrappers import bare_model, is_compiled
-from denge.probe.guard import is_unfilled
 from denge.probe.measurements import Pass
+from denge.probe.saved_state import is_unfilled
 
 MOST_CALLS = 4  # of the whole model in one pass: enough for triplets, too few for a whole validation
 _FUSED_IN_EVAL = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)

@@ -6,18 +6,18 @@ from dataclasses import replace
 from torch import nn
 from torch.optim import Optimizer
 
-from denge.diagnosis import layers_of
+from denge.analysis.facts import Facts
+from denge.analysis.run import RECENT_SAMPLES, Sample
+from denge.diagnosis.catalogue import SIGNAL_RULES
+from denge.diagnosis.checking import layers_of
+from denge.diagnosis.ignoring import Ignored
+from denge.diagnosis.judge import judge
 from denge.monitor.updates import Movement, largest_rate
 from denge.probe.measurements import Measurements, Pass
-from denge.probe.optimiser import read_optimiser
+from denge.probe.optimizer import read_optimizer
 from denge.report.finding import Finding
 from denge.report.history import Snapshot
 from denge.report.layer import Layer
-from denge.rules.catalogue import SIGNAL_RULES
-from denge.rules.course import RECENT_SAMPLES, Sample
-from denge.rules.evidence import Evidence
-from denge.rules.ignoring import Ignored
-from denge.rules.judge import judge
 
 MOST_SAMPLES = 32
 COPIES_PART_WITHIN = 8  # steps: until then, equal units may be a deliberate zero on its way
@@ -54,9 +54,11 @@ class Samples:
         if run is not None:
             self._traced = layers_of(run)
             signals = {layer.path: layer.signal for layer in self._traced if layer.signal is not None}
-            optimiser = read_optimiser(optimizers[0], dict(self._model.named_parameters()))
-            nudged = run if step > COPIES_PART_WITHIN else None
-            sample = self._judged(sample, Measurements(run, optimiser=optimiser, nudged=nudged), scaled)
+            optimizer = read_optimizer(optimizers[0], dict(self._model.named_parameters()))
+            after_few_steps = run if step > COPIES_PART_WITHIN else None
+            sample = self._judged(
+                sample, Measurements(run, optimizer=optimizer, after_few_steps=after_few_steps), scaled
+            )
         self.samples.append(sample)
         self.snapshots.append(Snapshot(step, signals, gradients, updates))
         if len(self.samples) > MOST_SAMPLES:
@@ -75,15 +77,15 @@ class Samples:
         ]
 
     def _judged(self, sample: Sample, measured: Measurements, scaled: bool) -> Sample:
-        evidence = Evidence(measured)
-        loss, chance = _loss_and_chance(evidence, scaled)
+        facts = Facts(measured)
+        loss, chance = _loss_and_chance(facts, scaled)
         batch = max((op.signal.samples for op in measured.first.layers if op.signal), default=0)
         sample = replace(sample, loss=loss, chance=chance, batch=batch)
         if not _all_finite(measured.first):
             return sample
         found: list[Finding] = judge(measured, self._ignored, SIGNAL_RULES)[0]
         findings = tuple(replace(each, step=sample.step) for each in found if each.severity != "note")
-        return replace(sample, trained=evidence.trained, findings=findings)
+        return replace(sample, trained=facts.trained, findings=findings)
 
     def _thin(self) -> None:
         """Drop the sample that is missed least, on a scale that keeps more of the eventful start."""
@@ -92,8 +94,8 @@ class Samples:
         del self.samples[crowded], self.snapshots[crowded]
 
 
-def _loss_and_chance(evidence: Evidence, scaled: bool) -> tuple[float | None, float | None]:
-    run, criterion = evidence.run, evidence.criterion
+def _loss_and_chance(facts: Facts, scaled: bool) -> tuple[float | None, float | None]:
+    run, criterion = facts.forward, facts.criterion
     name = next((op.name for op in run.ops if criterion and op.criterion is criterion), None)
     if criterion and name == "mse_loss":
         return criterion.value * criterion.value, criterion.chance * criterion.chance

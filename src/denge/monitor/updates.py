@@ -9,7 +9,8 @@ from torch import Tensor, nn, strided
 from torch.optim import Optimizer
 
 from denge.monitor.wrappers import local
-from denge.probe.statistics import Ledger, norm_of
+from denge.probe.deferred import DeferredValues
+from denge.probe.statistics import norm_of
 from denge.probe.tracer import owner_path
 
 MOST_VALUES = 2**16  # of one matrix; a larger one is sampled
@@ -46,7 +47,7 @@ def copy_matrices(optimizer: Optimizer) -> dict[Tensor, Tensor]:
 
 
 def measure_movements(model: nn.Module, before: dict[Tensor, Tensor]) -> dict[str, Movement]:
-    ledger = Ledger()
+    deferred = DeferredValues()
     layers: dict[str, Movement] = defaultdict(Movement)
 
     def measure(layer: Movement, matrix: Tensor) -> None:
@@ -62,12 +63,12 @@ def measure_movements(model: nn.Module, before: dict[Tensor, Tensor]) -> dict[st
                 layer.gradient = math.hypot(layer.gradient or 0.0, gradient * all_shards)
 
         gradients = [] if gradient is None else [norm_of(local(gradient))]
-        ledger.later(read, norm_of(old), norm_of(_sample(matrix) - old), *gradients)
+        deferred.later(read, norm_of(old), norm_of(_sample(matrix) - old), *gradients)
 
     for name, parameter in model.named_parameters(remove_duplicate=False):
         if parameter in before:
             measure(layers[owner_path(name)], parameter)
-    ledger.fetch()
+    deferred.fetch()
     return dict(layers)
 
 

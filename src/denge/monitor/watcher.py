@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from denge._skipped import Skipped
+from denge.analysis.run import RECENT_SAMPLES
+from denge.diagnosis.ignoring import Ignored
 from denge.monitor.announcer import logger
 from denge.monitor.hooks import no_warning_of_hooks, uncompiled
 from denge.monitor.journal import Journal
@@ -17,8 +19,6 @@ from denge.monitor.schedule import Schedule
 from denge.monitor.updates import copy_matrices, held_by, largest_rate, measure_movements
 from denge.monitor.wrappers import scaler_is_stepping
 from denge.report.report import Report
-from denge.rules.course import RECENT_SAMPLES
-from denge.rules.ignoring import Ignored
 
 REVIEWS_PER_DOUBLING = 50  # where validation is logged very often, not every one is judged
 

@@ -7,12 +7,12 @@ from torch import nn
 from torch.optim import Optimizer
 
 from denge._errors import DengeError
+from denge.diagnosis.ignoring import parse_ignore
 from denge.monitor.metrics import is_number
 from denge.monitor.ranks import AgreedStopping
 from denge.monitor.watcher import Watcher
 from denge.monitor.wrappers import bare_optimizers, is_compiled, one_model
 from denge.report.report import Report
-from denge.rules.ignoring import parse_ignore
 
 
 class Run:

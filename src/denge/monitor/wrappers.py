@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo import OptimizedModule
 from torch.optim import Optimizer
 
 from denge._errors import DengeError
+from denge._torch_private import compiled_original, runs_compiled
 
 
 def bare_model(model: nn.Module) -> nn.Module:
     """The model as its author wrote it, whose paths have no `module.` or `_orig_mod.` before them."""
-    if isinstance(model, OptimizedModule):
-        return bare_model(model._orig_mod)
+    if (original := compiled_original(model)) is not None:
+        return bare_model(original)
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return bare_model(model.module)
     return model
@@ -56,13 +56,7 @@ def _described(values: list[Any]) -> str:
 
 
 def is_compiled(models: Any) -> bool:
-    return any(
-        isinstance(module, OptimizedModule)
-        or module._compiled_call_impl is not None
-        or hasattr(vars(module).get("forward", getattr(type(module), "forward", None)), "get_compiler_config")
-        for model in _listed(models)
-        for module in model.modules()
-    )
+    return any(runs_compiled(module) for model in _listed(models) for module in model.modules())
 
 
 def is_sharded(model: nn.Module) -> bool:

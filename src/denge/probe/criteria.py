@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Criterion, Op
 from denge.probe.operations import Call
-from denge.probe.statistics import Ledger, measurable, widened
+from denge.probe.statistics import measurable, widened
 
 _REGRESSIONS = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 
 
-def measure_criterion(ledger: Ledger, call: Call, op: Op, result: Any) -> None:
+def measure_criterion(deferred: DeferredValues, call: Call, op: Op, result: Any) -> None:
     prediction, target = call.argument(0, "input"), call.argument(1, "target")
     if not (measurable(prediction) and measurable(result) and isinstance(target, Tensor)):
         return
@@ -22,7 +23,7 @@ def measure_criterion(ledger: Ledger, call: Call, op: Op, result: Any) -> None:
         if target.shape == prediction.shape and not target.requires_grad:
             wanted = widened(target.detach())
             error = (widened(prediction.detach()) - wanted).square().mean().sqrt()
-            _record(ledger, op, "root mean squared error", error, wanted.std(correction=0))
+            _record(deferred, op, "root mean squared error", error, wanted.std(correction=0))
         return
     if (
         op.name == "kl_div"
@@ -38,12 +39,12 @@ def measure_criterion(ledger: Ledger, call: Call, op: Op, result: Any) -> None:
             value = value / (prediction.numel() / (1 if binary else classes))
         else:
             value = value / (target != call.kwargs.get("ignore_index", -100)).sum()
-    _record(ledger, op, "cross-entropy", value, torch.tensor(math.log(classes)))
+    _record(deferred, op, "cross-entropy", value, torch.tensor(math.log(classes)))
 
 
-def _record(ledger: Ledger, op: Op, measure: str, value: Tensor, chance: Tensor) -> None:
+def _record(deferred: DeferredValues, op: Op, measure: str, value: Tensor, chance: Tensor) -> None:
     def read(value: float, chance: float) -> None:
         if chance > 0:
             op.criterion = Criterion(measure, value, chance)
 
-    ledger.later(read, value, chance)
+    deferred.later(read, value, chance)

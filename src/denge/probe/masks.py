@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from denge.probe import operations
+from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Kind, Mask, Op
 from denge.probe.operations import Call
-from denge.probe.statistics import Ledger, measurable, signature
+from denge.probe.statistics import measurable, signature
 from denge.probe.tracer import Tracer
 
 PATTERN_LENGTH = 4096
@@ -58,7 +59,7 @@ def _is_zero(tracer: Tracer, value: Any) -> bool:
     return bool(value == 0)
 
 
-def measure_hand_written(tracer: Tracer, ledger: Ledger, call: Call, op: Op, position: int) -> None:
+def measure_hand_written(tracer: Tracer, deferred: DeferredValues, call: Call, op: Op, position: int) -> None:
     mask = call.args[position]
     if mask.is_complex() or mask.layout is not torch.strided:
         return
@@ -75,10 +76,10 @@ def measure_hand_written(tracer: Tracer, ledger: Ledger, call: Call, op: Op, pos
         if two_valued and (share < 1 or random):
             op.mask = Mask(True, random, True, 1 - share, training, draws, pattern, mean, per_unit)
 
-    ledger.later(read, kept.mean(), kept.min(), kept.max(), kept.sign().mean(), _pattern(kept))
+    deferred.later(read, kept.mean(), kept.min(), kept.max(), kept.sign().mean(), _pattern(kept))
 
 
-def measure_built_in(ledger: Ledger, op: Op, mask: Mask, result: Any) -> None:
+def measure_built_in(deferred: DeferredValues, op: Op, mask: Mask, result: Any) -> None:
     if op.kind is not Kind.DROPOUT or not mask.active or not measurable(result) or "alpha" in op.name:
         return
     kept = result.detach()
@@ -89,7 +90,7 @@ def measure_built_in(ledger: Ledger, op: Op, mask: Mask, result: Any) -> None:
     def read(count: float, pattern: float) -> None:
         mask.draws, mask.pattern = count, pattern
 
-    ledger.later(read, kept.sum(), _pattern(kept))
+    deferred.later(read, kept.sum(), _pattern(kept))
 
 
 def _pattern(kept: Tensor) -> Tensor:
@@ -97,7 +98,7 @@ def _pattern(kept: Tensor) -> Tensor:
     return (head * signature(PATTERN_LENGTH, kept.device)[: len(head)]).sum()
 
 
-def run_quietly(tracer: Tracer, call: Call, op: Op) -> Any:
+def run_without_dropout(tracer: Tracer, call: Call, op: Op) -> Any:
     """Run the call with any dropout replaced by its average, since its noise would pass for signal."""
     if op.kind is Kind.DROPOUT:
         call.replace(1, "p", 0.0)

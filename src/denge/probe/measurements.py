@@ -87,7 +87,7 @@ class Norm:
     momentum: float | None = None
     statistics: int | None = None  # identifies the running statistics
     updates: int | None = None  # batches that the running statistics have seen, where that is counted
-    pristine: bool = True  # the running statistics are still 0 and 1
+    never_updated: bool = True  # the running statistics are still 0 and 1
     batch: int = 0
     effective_samples: float = 0.0  # values per statistic, discounted where one sample's values agree
     mean_shift: float = 0.0  # between the batch and the running statistics, in standard deviations
@@ -247,15 +247,15 @@ class Group:
 
 
 @dataclass(frozen=True, slots=True)
-class Optimiser:
+class OptimizerSettings:
     name: str
     adaptive: bool  # scales each step by the gradient's own size, as Adam does
     groups: tuple[Group, ...]
-    strangers: int  # tensors it holds that are not the model's
+    foreign_tensors: int  # tensors it holds that are not the model's
 
 
 @dataclass(frozen=True, slots=True)
-class Stray:
+class UnlistedTensor:
     """A tensor that the model uses as a weight but does not list among its parameters."""
 
     path: str
@@ -264,7 +264,7 @@ class Stray:
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class NonFiniteOrigin:
     """The operation where NaN or infinity first appears."""
 
     op: Op
@@ -286,13 +286,13 @@ class Measurements:
     first: Pass  # in training mode, with gradients
     loss_source: str = "loss"  # "loss", "step", "output" or "projection"
     has_targets: bool = False
-    optimiser: Optimiser | None = None
+    optimizer: OptimizerSettings | None = None
     repeat: Pass | None = None  # the same again, to see masks change
     evaluation: Pass | None = None  # in eval mode, to see masks stop
-    nudged: Pass | None = None  # after a few steps have moved weights that were zero or copies
-    origin: Origin | None = None
+    after_few_steps: Pass | None = None  # after a few steps have moved weights that were zero or copies
+    origin: NonFiniteOrigin | None = None
     leak: Leak | None = None
-    strays: tuple[Stray, ...] = ()
+    unlisted: tuple[UnlistedTensor, ...] = ()
     routed: frozenset[str] = frozenset()  # the members of module lists and dicts
     skipped: tuple[Skipped, ...] = ()
     idle_dropouts: tuple[str, ...] = ()  # dropout modules that a running module holds and never calls

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from denge.probe import operations
 from denge.probe.classify import spread_behind
+from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Norm, Op
 from denge.probe.operations import Call
-from denge.probe.statistics import Ledger, widened
+from denge.probe.statistics import widened
 from denge.probe.tracer import Tracer
 
 # The positions of the scale and the epsilon among the arguments of each function in torch.nn.functional.
@@ -22,7 +23,7 @@ def smallest_number(dtype: torch.dtype) -> float:
     return float(info.smallest_normal * info.eps)
 
 
-def describe_norm(tracer: Tracer, ledger: Ledger, call: Call, op: Op) -> Norm | None:
+def describe_norm(tracer: Tracer, deferred: DeferredValues, call: Call, op: Op) -> Norm | None:
     """Call before the norm runs, since running it moves the statistics."""
     x = call.argument(0, "input")
     variety = operations.NORMS.get(call.name)
@@ -41,7 +42,7 @@ def describe_norm(tracer: Tracer, ledger: Ledger, call: Call, op: Op) -> Norm | 
         norm.scale = tracer.largest_parameter(scale)
     norm.mistaken_axis = _mistaken_axis(variety, call, x, op.signals[0].unit_axis)
     if variety == "batch":
-        _compare_statistics(norm, ledger, call, x, tracer.modules[op.path])
+        _compare_statistics(norm, deferred, call, x, tracer.modules[op.path])
     return norm
 
 
@@ -62,7 +63,9 @@ def _mistaken_axis(variety: str, call: Call, x: Tensor, unit_axis: int | None) -
     return (x.shape[1], x.shape[-1]) if unit_axis == -1 and x.dim() == 3 else None
 
 
-def _compare_statistics(norm: Norm, ledger: Ledger, call: Call, x: Tensor, module: nn.Module) -> None:
+def _compare_statistics(
+    norm: Norm, deferred: DeferredValues, call: Call, x: Tensor, module: nn.Module
+) -> None:
     running_mean, running_var = call.argument(1, "running_mean"), call.argument(2, "running_var")
     norm.uses_batch = bool(call.argument(5, "training", default=False))
     norm.batch = len(x)
@@ -84,7 +87,7 @@ def _compare_statistics(norm: Norm, ledger: Ledger, call: Call, x: Tensor, modul
     def read_samples(share: float) -> None:
         norm.effective_samples = min(len(sample_means) / share, norm.values) if share > 0 else norm.values
 
-    ledger.later(read_samples, between.sum() / variance.sum())
+    deferred.later(read_samples, between.sum() / variance.sum())
     if running_mean is None or running_var is None:
         return
     ours, theirs = ((widened(v) + (norm.epsilon or 0.0)).sqrt() for v in (variance, running_var))
@@ -93,11 +96,11 @@ def _compare_statistics(norm: Norm, ledger: Ledger, call: Call, x: Tensor, modul
     counter = getattr(module, "num_batches_tracked", None)
 
     def read(shift: float, ratio: float, moved: float, count: float | None = None) -> None:
-        norm.mean_shift, norm.std_ratio, norm.pristine = shift, ratio, moved == 0
+        norm.mean_shift, norm.std_ratio, norm.never_updated = shift, ratio, moved == 0
         norm.updates = None if count is None else int(count) - norm.uses_batch
 
     counted = [counter.clone()] if isinstance(counter, Tensor) else []
-    ledger.later(read, shift, (ours / theirs).median(), moved, *counted)
+    deferred.later(read, shift, (ours / theirs).median(), moved, *counted)
 
 
 def _run_without_batch(call: Call, x: Tensor, mean: Tensor | None, variance: Tensor | None) -> None:

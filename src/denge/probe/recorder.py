@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from denge._batches import tensors_in
+from denge._torch_private import inside_transform, view_base
 from denge.probe import masks, operations
 from denge.probe.criteria import measure_criterion
+from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Kind, Op, Pass, Weights
 from denge.probe.norms import describe_norm, smallest_number
 from denge.probe.operations import Call
 from denge.probe.source import WORTH_FINDING, calling_line
 from denge.probe.statistics import (
-    Ledger,
     measurable,
     measure_columns,
     measure_signal,
@@ -33,28 +33,28 @@ class MaskRecorder(Tracer):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model)
-        self.ledger = Ledger()
+        self.deferred = DeferredValues()
 
     def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
         op.mask = masks.built_in_mask(self, call, op)
         if (position := masks.mask_position(self, call, op)) is not None:
-            masks.measure_hand_written(self, self.ledger, call, op, position)
+            masks.measure_hand_written(self, self.deferred, call, op, position)
         result = call.run()
         if op.mask is not None:
-            masks.measure_built_in(self.ledger, op, op.mask, result)
+            masks.measure_built_in(self.deferred, op, op.mask, result)
         return result
 
     def finish(self) -> Pass:
-        self.ledger.fetch()
+        self.deferred.fetch()
         return Pass(self.ops, self.outputs)
 
 
 class Recorder(MaskRecorder):
     """Looks at everything. With `quiet`, it switches dropout off; otherwise the model runs as it would."""
 
-    def __init__(self, model: nn.Module, *, quiet: bool = False) -> None:
+    def __init__(self, model: nn.Module, *, without_dropout: bool = False) -> None:
         super().__init__(model)
-        self.quiet = quiet
+        self.without_dropout = without_dropout
         self._measured: set[Op] = set()
         self._past_weights: set[Op] = set()
         self._matrices: dict[tuple[Any, ...], tuple[Tensor, list[Weights]]] = {}
@@ -71,11 +71,15 @@ class Recorder(MaskRecorder):
             for tensor in tensors_in(call.args[: 2 if op.kind is Kind.SUM else 1]):
                 self._measure_argument(tensor, None)
             if op.kind is Kind.NORM:
-                op.norm = describe_norm(self, self.ledger, call, op)
-        result = masks.run_quietly(self, call, op) if self.quiet else super().execute(call, op, use)
+                op.norm = describe_norm(self, self.deferred, call, op)
+        result = (
+            masks.run_without_dropout(self, call, op)
+            if self.without_dropout
+            else super().execute(call, op, use)
+        )
         output: Any = result[0] if use is not None and isinstance(result, tuple) else result
         if op.kind is Kind.CRITERION:
-            measure_criterion(self.ledger, call, op, result)
+            measure_criterion(self.deferred, call, op, result)
         elif op.kind in _MEASURED and measurable(output):
             self._after(op, output)
         elif op.name == "normalize" and measurable(output):
@@ -85,21 +89,21 @@ class Recorder(MaskRecorder):
     def finish_with(self, loss: Tensor | None, gradients: Mapping[str, Tensor | None]) -> Pass:
         """Measure the weights and their gradients, and fetch everything from the device."""
         for rows, calls in self._matrices.values():
-            measure_rows(self.ledger, calls, rows)
+            measure_rows(self.deferred, calls, rows)
         for op, norm in self._gradients.items():
-            self.ledger.later(lambda value, op=op: setattr(op, "gradient", value), norm)
-        parameters = measure_parameters(self.ledger, self.parameters, gradients)
+            self.deferred.later(lambda value, op=op: setattr(op, "gradient", value), norm)
+        parameters = measure_parameters(self.deferred, self.parameters, gradients)
         values = [0.0]
         if loss is not None:
-            self.ledger.later(values.append, loss.detach())
-        self.ledger.fetch()
+            self.deferred.later(values.append, loss.detach())
+        self.deferred.fetch()
         self._matrices.clear()
         return Pass(
             self.ops, self.outputs, None if loss is None else self.op_of(loss), values[-1], parameters
         )
 
     def _before_layer(self, op: Op, use: WeightUse) -> None:
-        if not use.input.numel() or torch._C._functorch.is_functorch_wrapped_tensor(use.weight):
+        if not use.input.numel() or inside_transform(use.weight):
             return  # an expert that was sent no tokens, or a weight that exists only inside vmap
         op.weights = describe_weights(self, use)
         key = (op.weights.parameter, use.unit_axis, use.weight.shape, use.weight.storage_offset())
@@ -108,13 +112,13 @@ class Recorder(MaskRecorder):
         source = self.op_of(use.input)
         first = source is not None and source.from_input and source not in self._past_weights
         if first and measurable(use.input) and use.output_axis is not None:
-            measure_columns(self.ledger, op, use.input, use.output_axis)
+            measure_columns(self.deferred, op, use.input, use.output_axis)
 
     def _measure_argument(self, tensor: Tensor, unit_axis: int | None) -> None:
         source = self.op_of(tensor)
         if source is not None and source.from_input and source not in self._measured and measurable(tensor):
             self._measured.add(source)
-            measure_signal(self.ledger, source, tensor, unit_axis or source.unit_axis)
+            measure_signal(self.deferred, source, tensor, unit_axis or source.unit_axis)
 
     def _after(self, op: Op, output: Tensor) -> None:
         if op.name == "add" and op.number:
@@ -123,12 +127,12 @@ class Recorder(MaskRecorder):
             return
         unit_axis = op.unit_axis if op.kind is Kind.WEIGHTED else inherited_axis(op, tuple(output.shape))
         self._measured.add(op)
-        measure_signal(self.ledger, op, output, unit_axis)
+        measure_signal(self.deferred, op, output, unit_axis)
         if op.function in operations.RECTIFIERS or op.function in operations.BOUNDED:
-            measure_units(self.ledger, op, output, unit_axis)
-        if op.kind is Kind.WEIGHTED and output.requires_grad and not self.quiet:
+            measure_units(self.deferred, op, output, unit_axis)
+        if op.kind is Kind.WEIGHTED and output.requires_grad and not self.without_dropout:
             # A hook on a view never fires once the view is changed in place; one on its base does.
-            holder = output if output._base is None else output._base
+            holder = view_base(output)
             holder.register_hook(lambda gradient: self._keep_gradient(op, gradient))
 
     def _keep_gradient(self, op: Op, gradient: Tensor | None) -> None:

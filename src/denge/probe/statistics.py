@@ -1,16 +1,15 @@
 """Statistics that are taken on the device at once, and fetched together at the end of a pass."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from denge._torch_private import inside_transform
+from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Columns, Op, Signal, Units
 
 # Beyond this many values a tensor is sampled: the estimates are then good to well under a percent.
@@ -25,36 +24,6 @@ _FLAT_BEYOND = {
 }
 
 
-class Ledger:
-    """Collects statistics without waiting for the device."""
-
-    def __init__(self) -> None:
-        self._tensors: list[Tensor] = []
-        self._readers: list[tuple[Callable[..., None], int]] = []
-
-    def later(self, read: Callable[..., None], *tensors: Tensor) -> None:
-        """At `fetch`, call `read` with each scalar as a float and each other tensor as an array."""
-        self._tensors += tensors
-        self._readers.append((read, len(tensors)))
-
-    def fetch(self) -> None:
-        values: list[Any] = self._tensors
-        groups = defaultdict(list)
-        for position, tensor in enumerate(values):
-            groups[tensor.device, tensor.shape].append(position)
-        for (_, shape), positions in groups.items():
-            stacked = torch.stack([values[position] for position in positions]).detach().cpu().double()
-            for position, value in zip(
-                positions, stacked.numpy() if shape else stacked.tolist(), strict=True
-            ):
-                values[position] = value
-        start = 0
-        for read, count in self._readers:
-            read(*values[start : start + count])
-            start += count
-        self._tensors, self._readers = [], []
-
-
 def measurable(tensor: object) -> bool:
     return (
         isinstance(tensor, Tensor)
@@ -62,7 +31,7 @@ def measurable(tensor: object) -> bool:
         and tensor.layout is torch.strided
         and not tensor.is_nested
         and tensor.numel() > 0
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)  # it cannot outlive its vmap
+        and not inside_transform(tensor)  # it cannot outlive its vmap
     )
 
 
@@ -107,7 +76,7 @@ def _stride(excess: float) -> int:
     return 1 if excess < 2 else int(excess) | 1
 
 
-def measure_signal(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None) -> None:
+def measure_signal(deferred: DeferredValues, op: Op, tensor: Tensor, unit_axis: int | None) -> None:
     x = by_unit(tensor, unit_axis)
     samples, count = x.shape[0], x.numel()
     width = count // samples
@@ -121,15 +90,15 @@ def measure_signal(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None
         std = math.hypot(varying, math.sqrt(max((steady - mean) * (steady + mean), 0.0)))
         op.signal = Signal(rms, std, varying, samples, math.isfinite(total))
 
-    ledger.later(read, torch.dist(x, means), vector_norm(means), centre, total)
+    deferred.later(read, torch.dist(x, means), vector_norm(means), centre, total)
 
 
-def measure_units(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None) -> None:
+def measure_units(deferred: DeferredValues, op: Op, tensor: Tensor, unit_axis: int | None) -> None:
     x = by_unit(tensor, unit_axis)
     if op.function in _FLAT_BEYOND:
         centre, limit = _FLAT_BEYOND[op.function]
         flat = (x - centre).abs_().gt_(limit).mean()
-        ledger.later(lambda share: setattr(op, "units", Units(saturated=share)), flat)
+        deferred.later(lambda share: setattr(op, "units", Units(saturated=share)), flat)
     else:
         signs = x.sign() if op.function == "relu" else x.sign().clamp_(min=0)
         values = x.numel()
@@ -138,10 +107,10 @@ def measure_units(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None)
             dead = 1 - np.count_nonzero(times_on) / len(times_on)
             op.units = Units(float(dead), float(times_on.sum()) / values)
 
-        ledger.later(read, signs.sum((0, 2) if x.dim() == 3 else 0))
+        deferred.later(read, signs.sum((0, 2) if x.dim() == 3 else 0))
 
 
-def measure_columns(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | None) -> None:
+def measure_columns(deferred: DeferredValues, op: Op, tensor: Tensor, unit_axis: int | None) -> None:
     x = widened(tensor.detach())
     x = x.movedim(1, -1) if unit_axis == 1 and x.dim() > 2 else x
     x = x.reshape(-1, x.shape[-1])
@@ -152,4 +121,4 @@ def measure_columns(ledger: Ledger, op: Op, tensor: Tensor, unit_axis: int | Non
     def read(largest: float, largest_rms: float, typical: float) -> None:
         op.columns = Columns(int(largest), largest_rms, typical)
 
-    ledger.later(read, largest, largest_rms, typical)
+    deferred.later(read, largest, largest_rms, typical)

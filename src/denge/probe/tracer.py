@@ -1,12 +1,10 @@
 """Turns a forward pass into a graph of operations, each with the module it ran in."""
 
 import threading
-import types
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import torch
@@ -15,6 +13,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.overrides import TorchFunctionMode
 
 from denge._batches import tensors_in
+from denge._torch_private import opened, view_base
 from denge.probe import operations
 from denge.probe.classify import classify
 from denge.probe.measurements import Kind, Op
@@ -80,7 +79,7 @@ class Tracer(TorchFunctionMode):
             return call.run()
         if call.name == "multi_head_attention_forward":
             with self:
-                return _transparent(func)(*call.args, **call.kwargs)
+                return opened(func)(*call.args, **call.kwargs)
         op = self._derive(call)
         use = weight_use(call, self.is_weight)
         if use is None:
@@ -124,8 +123,8 @@ class Tracer(TorchFunctionMode):
 
     def _write_through(self, view: Tensor, op: Op) -> None:
         """Writing into a view changes the tensor behind it."""
-        base = view._base
-        if base is not None and op.from_input:
+        base = view_base(view)
+        if base is not view and op.from_input:
             merged = self._new_op("setitem", Kind.OTHER, from_input=True)
             previous = self.op_of(base)
             merged.parents = (op,) if previous is None else (previous, op)
@@ -213,10 +212,3 @@ def inherited_axis(op: Op, shape: tuple[int, ...]) -> int | None:
         return None
     alike = (parent for parent in op.signals if len(parent.shape) == len(shape))
     return next((parent.unit_axis for parent in alike if parent.unit_axis is not None), None)
-
-
-@cache
-def _transparent(function: Any) -> Callable[..., Any]:
-    """A composite function that does not hand itself back to the mode, so that its parts are seen."""
-    scope = {**function.__globals__, "has_torch_function": lambda tensors: False}
-    return types.FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)

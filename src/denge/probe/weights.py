@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from denge._torch_private import view_base
+from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Parameter, Weights
-from denge.probe.statistics import Ledger, norm_of, signature, widened
+from denge.probe.statistics import norm_of, signature, widened
 from denge.probe.tracer import Tracer, owner_path
 from denge.probe.weight_use import WeightUse
 
@@ -22,7 +24,7 @@ MIRRORED_FROM = 0.999
 def describe_weights(tracer: Tracer, use: WeightUse) -> Weights:
     name = tracer.largest_parameter(use.weight)
     parameter = tracer.parameters[name]
-    if use.weight is not parameter and use.weight._base is not parameter:
+    if use.weight is not parameter and view_base(use.weight) is not parameter:
         form = "derived"
     else:
         assumed_fan = parameter.numel() // max(len(parameter), 1) if parameter.dim() > 1 else None
@@ -32,7 +34,7 @@ def describe_weights(tracer: Tracer, use: WeightUse) -> Weights:
     return Weights(use.layout, name, biases, units, use.fan_in, use.fan_out, form, use.stacked)
 
 
-def measure_rows(ledger: Ledger, calls: list[Weights], rows: Tensor) -> None:
+def measure_rows(deferred: DeferredValues, calls: list[Weights], rows: Tensor) -> None:
     """Fill in the size, copies and structure of one matrix, for each call that used it."""
     if rows.is_complex():
         rows = rows.real
@@ -58,7 +60,7 @@ def measure_rows(ledger: Ledger, calls: list[Weights], rows: Tensor) -> None:
             weights.copies = copies if weights.units > 1 else 0.0
             weights.structure = structure
 
-    ledger.later(read, norm_of(rows), marks, products, few.abs().sum(0))
+    deferred.later(read, norm_of(rows), marks, products, few.abs().sum(0))
 
 
 def _copies(marks: np.ndarray) -> float:
@@ -77,7 +79,7 @@ def _structure(products: np.ndarray, inputs_in_use: int) -> float:
 
 
 def measure_parameters(
-    ledger: Ledger, parameters: Mapping[str, nn.Parameter], gradients: Mapping[str, Tensor | None]
+    deferred: DeferredValues, parameters: Mapping[str, nn.Parameter], gradients: Mapping[str, Tensor | None]
 ) -> dict[str, Parameter]:
     """The result fills when the ledger is fetched."""
     measured: dict[str, Parameter] = {}
@@ -88,7 +90,7 @@ def measure_parameters(
             measured[name] = Parameter(owner_path(name), shape, size, parameter.requires_grad, norm, gradient)
 
         gradient = gradients.get(name)
-        ledger.later(read, norm_of(parameter), *([] if gradient is None else [norm_of(gradient)]))
+        deferred.later(read, norm_of(parameter), *([] if gradient is None else [norm_of(gradient)]))
 
     for name, parameter in parameters.items():
         if not nn.parameter.is_lazy(parameter):

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 from torch import nn
 
 from denge._errors import DengeError
-from denge.probe.bench import Task
+from denge.analysis.facts import Facts
+from denge.analysis.trained import presumed_trained
+from denge.probe.task import Task
 from denge.probe.tracer import owner_path
 from denge.repair.changes import Change
 from denge.repair.initialise import initialise, parameters_in
-from denge.repair.presumption import presumed_trained
 from denge.repair.restructure import insert_norms, mend_structure
 from denge.repair.settings import mend_settings, places, remeasure_statistics
-from denge.repair.trials import Gym
+from denge.repair.trials import TrialRunner
 from denge.report.finding import Finding
 from denge.report.report import Report
-from denge.rules.advice import path_list, quoted
-from denge.rules.evidence import Evidence
+from denge.rule_support.advice import path_list, quoted
 from denge.training.copies import copy_model
 
 # Findings that mean a layer's values are lost, whatever they once were.
@@ -40,7 +40,7 @@ class Candidate:
     recipe: str
     model: nn.Module
     report: Report
-    evidence: Evidence
+    facts: Facts
     changes: list[Change] = field(default_factory=list)
     edits: list[Change] = field(default_factory=list)  # those of the changes that no state_dict holds
     code: list[str] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Candidate:
     @property
     def mendable(self) -> list[Finding]:
         """The faults that other values can mend. A gradient that is cut off is not one; a zero may be."""
-        flat = {p.path for p in self.evidence.run.parameters.values() if p.gradient == 0}
+        flat = {p.path for p in self.facts.forward.parameters.values() if p.gradient == 0}
         return [
             finding
             for finding in self.faults
@@ -62,21 +62,21 @@ class Candidate:
         ]
 
 
-class Workshop:
+class Repairs:
     def __init__(
         self,
         as_is: Candidate,
         task: Task,
-        gym: Gym,
-        examine: Callable[[nn.Module], tuple[Report, Evidence]],
+        runner: TrialRunner,
+        examine: Callable[[nn.Module], tuple[Report, Facts]],
         keep: list[str],
     ) -> None:
-        self._as_is, self._task, self._gym, self._examine = as_is, task, gym, examine
+        self._as_is, self._task, self._runner, self._examine = as_is, task, runner, examine
         model = as_is.model
         self._kept = parameters_in(model, keep, "keep")
         kept_modules = {module for path in keep for module in model.get_submodule(path).modules()}
         self._free = {path for path, module in model.named_modules() if module not in kept_modules}
-        self.trained = presumed_trained(as_is.evidence)
+        self.trained = presumed_trained(as_is.facts)
 
     def new_starts(
         self, base: Candidate, restructure: bool, learning: Callable[[], bool]
@@ -85,7 +85,7 @@ class Workshop:
         everything = self._untrained(base.model)
         faulty = self._faulty(base)
         mended = None
-        first = next((op.weights.parameter for op in base.evidence.run.layers if op.weights), None)
+        first = next((op.weights.parameter for op in base.facts.forward.layers if op.weights), None)
         # Sound layers before the fault may be a trained trunk, even where they do not look it.
         if faulty - everything or first not in faulty or 2 * len(faulty) <= len(everything):
             mended = self._mend_faulty_layers(base, faulty)
@@ -109,7 +109,9 @@ class Workshop:
         model = copy_model(as_is.model)
         edits = list(mend_settings(model, as_is.faults, self._free))
         if restructure:
-            edits += mend_structure(model, as_is.evidence.run, as_is.report.findings, self._changeable(model))
+            edits += mend_structure(
+                model, as_is.facts.forward, as_is.report.findings, self._changeable(model)
+            )
         if not edits and not any(finding.rule == "batchnorm-stale" for finding in as_is.faults):
             return as_is
         mended = self._finished(replace(as_is, recipe="settings", changes=edits, edits=edits), model)
@@ -148,7 +150,7 @@ class Workshop:
     def _with_norms(self, base: Candidate) -> Candidate | None:
         model = copy_model(base.model)
         free = self._changeable(model) - self.trained
-        edits = list(insert_norms(model, base.evidence.run, free))
+        edits = list(insert_norms(model, base.facts.forward, free))
         extended = replace(base, changes=base.changes + edits, edits=base.edits + edits)
         try:
             return self._finished(replace(extended, recipe="auto, norms inserted"), model) if edits else None
@@ -157,12 +159,12 @@ class Workshop:
 
     def _finished(self, draft: Candidate, model: nn.Module) -> Candidate:
         """Check `model`. Its running statistics come last, since every other change moves them."""
-        report, evidence = self._examine(model)
+        report, facts = self._examine(model)
         changes = draft.changes
         if any(f.rule == "batchnorm-stale" and f.severity != "note" for f in report.findings):
-            changes = list(dict.fromkeys(changes + remeasure_statistics(model, self._gym, self._free)))
-            report, evidence = self._examine(model)
-        return replace(draft, model=model, report=report, evidence=evidence, changes=changes)
+            changes = list(dict.fromkeys(changes + remeasure_statistics(model, self._runner, self._free)))
+            report, facts = self._examine(model)
+        return replace(draft, model=model, report=report, facts=facts, changes=changes)
 
     def _changeable(self, model: nn.Module) -> set[str]:
         frozen = {owner_path(name) for name, p in model.named_parameters() if not p.requires_grad}
@@ -182,6 +184,6 @@ class Workshop:
             else:
                 paths |= set(places(finding)) - self.trained
         # A layer without a module of its own, as in a fused attention, is found under its parameter's.
-        layers = [op.weights for op in candidate.evidence.run.layers if op.weights and op.path in paths]
+        layers = [op.weights for op in candidate.facts.forward.layers if op.weights and op.path in paths]
         paths |= {owner_path(weights.parameter) for weights in layers}
         return {name for name in self._writable(candidate.model) if owner_path(name) in paths}

@@ -1,13 +1,13 @@
 """What a repair did to each part of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from rich.console import RenderableType
 from rich.table import Table
 
 from denge._text import printable
-from denge.report.terminal import plain_text, text
+from denge.report.text import name_layers, plain_text, text
 
 WIDEST_PLACE = 44
 LONGEST_RUN = 3  # more layers with the same treatment print as one line
@@ -18,6 +18,7 @@ class Change:
     where: str  # a path as in named_modules()
     what: str
     changed: bool = True  # false for something that was left, and then `what` says why
+    _statistics_only: bool = field(default=False, repr=False)  # the weights are as they were
 
     def __str__(self) -> str:
         return printable(f"{self.where or 'the model'}: {'' if self.changed else 'left: '}{self.what}")
@@ -41,7 +42,7 @@ class Changes(list[Change]):
         for (what, changed), run in _runs(self):
             places = [change.where or "the model" for change in run]
             if len(places) > LONGEST_RUN:
-                places = [f"{places[0]} and {len(places) - 1} more, through {places[-1]}"]
+                places = [name_layers([change.where for change in run])]
             rows += [(place, what if changed else f"left: {what}") for place in places]
         return rows
 

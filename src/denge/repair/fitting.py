@@ -11,18 +11,18 @@ from denge.probe.measurements import Op
 from denge.probe.operations import Call
 from denge.probe.statistics import widened
 from denge.probe.weight_use import WeightUse
+from denge.repair.find_weights import DropoutFreeTracer, LayerSite
 from denge.repair.schemes import Start
-from denge.repair.survey import QuietTracer, Site
 
 FEWEST_SAMPLES = 8  # the mean of fewer would take much of the signal with it
 NO_SIGNAL = 1e-5  # of the output's size: below this, what varies is rounding
 
 
-class Fitter(QuietTracer):
-    def __init__(self, model: nn.Module, starts: dict[Site, Start]) -> None:
+class Fitter(DropoutFreeTracer):
+    def __init__(self, model: nn.Module, starts: dict[LayerSite, Start]) -> None:
         super().__init__(model)
         self._waiting = {site.op.key: (site, start) for site, start in starts.items() if start.output_std}
-        self.fitted: dict[Site, str] = {}
+        self.fitted: dict[LayerSite, str] = {}
 
     def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
         output = super().execute(call, op, use)
@@ -31,9 +31,9 @@ class Fitter(QuietTracer):
                 self._fit(*self._waiting.pop(op.key), use, output)
         return output
 
-    def _fit(self, site: Site, start: Start, use: WeightUse, output: Tensor) -> None:
+    def _fit(self, site: LayerSite, start: Start, use: WeightUse, output: Tensor) -> None:
         """Rewrites `output` too, as the new weights would have made it, which saves a second call."""
-        assert site.slot is not None and start.output_std is not None
+        assert site.weight_site is not None and start.output_std is not None
         values = output if use.output_axis in (None, -1) else output.movedim(1, -1)
         aligned = use.output_axis is not None and values.dim() > 0
         own_bias = [bias.reshape(-1) for bias in use.biases if aligned and bias.numel() == values.shape[-1]]
@@ -53,7 +53,7 @@ class Fitter(QuietTracer):
         centred = spread > NO_SIGNAL * size
         if size > 0:
             factor = start.output_std / (spread if centred else size)
-            site.slot.edit(lambda weights: weights.mul_(factor))
+            site.weight_site.edit(lambda weights: weights.mul_(factor))
             values *= factor
             self.fitted[site] = f"{'centred and ' * centred}scaled to std {start.output_std:.2g} on the batch"
         if centred:

@@ -9,14 +9,15 @@ from torch import nn
 
 from denge._errors import DengeError, did_you_mean
 from denge._text import as_list
-from denge.probe.bench import Task, on_bench
+from denge.probe.sandbox import sandboxed
+from denge.probe.task import Task
 from denge.probe.tracer import owner_path
 from denge.repair.changes import Change, Changes
 from denge.repair.draws import draw
+from denge.repair.find_weights import LayerSite, NormSite, WeightsInUse, find_weights, run_forward
 from denge.repair.fitting import Fitter
 from denge.repair.schemes import Plan, Start, plan_for, require_scheme
-from denge.repair.slots import Slot, refresh_cached_weights
-from denge.repair.survey import NormSite, Site, Survey, run_forward, survey
+from denge.repair.weight_sites import WeightSite, refresh_cached_weights
 
 
 def init_(
@@ -60,13 +61,13 @@ def parameters_in(model: nn.Module, paths: str | Iterable[str], argument: str) -
 
 
 def initialise(task: Task, scheme: str, chosen: set[str]) -> Changes:
-    """Initialise the parameters named in `chosen`. The bench puts back all that is not released to us."""
+    """Initialise the parameters named in `chosen`. The sandbox restores everything else."""
     model = task.model
-    with on_bench(task) as bench:
+    with sandboxed(task) as sandbox:
         parameters = dict(model.named_parameters())
         writable = {name for name in chosen if parameters[name].requires_grad}
-        found = survey(bench)
-        sites = [site for site in found.sites if _within(site.slot, writable)]
+        found = find_weights(sandbox)
+        sites = [site for site in found.sites if _within(site.weight_site, writable)]
         for site in sites:
             site.biases = [bias for bias in site.biases if _within(bias, writable)]
         norms = [norm for norm in found.norms if _within(norm.scale, writable)]
@@ -79,37 +80,39 @@ def initialise(task: Task, scheme: str, chosen: set[str]) -> Changes:
         fitter = Fitter(model, plan.layers)
         if any(start.output_std for start in plan.layers.values()):
             torch.clear_autocast_cache()
-            run_forward(bench, fitter)
+            run_forward(sandbox, fitter)
         for site, start in plan.layers.items():
             words = ", ".join(filter(None, (start.words, fitter.fitted.get(site))))
             for name in (*site.parameters, *(name for bias in site.biases for name in bias.parameters)):
                 written.setdefault(name, words)
         written = {name: words for name, words in written.items() if name in writable}
-        bench.guard.release(parameters[name] for name in written)
+        sandbox.saved.release(parameters[name] for name in written)
     with torch.no_grad():
         for norm in norms:
             getattr(model.get_submodule(norm.op.path), "reset_running_stats", lambda: None)()
     refresh_cached_weights(model)
-    return _account(parameters, found, written, chosen)
+    return _list_changes(parameters, found, written, chosen)
 
 
-def _within(slot: Slot | None, names: set[str]) -> bool:
-    return slot is not None and names.issuperset(slot.parameters)
+def _within(weight_site: WeightSite | None, names: set[str]) -> bool:
+    return weight_site is not None and names.issuperset(weight_site.parameters)
 
 
 def _names(norm: NormSite) -> list[str]:
-    return [name for slot in (norm.scale, norm.shift) if slot for name in slot.parameters]
+    return [
+        name for weight_site in (norm.scale, norm.shift) if weight_site for name in weight_site.parameters
+    ]
 
 
-def _start_layer(site: Site, start: Start, generator: torch.Generator) -> None:
+def _start_layer(site: LayerSite, start: Start, generator: torch.Generator) -> None:
     def fill(weights: torch.Tensor) -> None:
         rows = weights.movedim(site.unit_axis, 0) if weights.dim() > 1 else weights[None]
         rows.copy_(draw(rows.shape, start.draw, generator, rows.device))
         if site.padding_row is not None:
             weights[site.padding_row] = 0
 
-    assert site.slot is not None
-    site.slot.edit(fill)
+    assert site.weight_site is not None
+    site.weight_site.edit(fill)
     for bias in site.biases:
         bias.edit(torch.Tensor.zero_)
 
@@ -123,11 +126,11 @@ def _start_norm(norm: NormSite, plan: Plan, writable: set[str]) -> str:
     return f"norm, scale {scale:.2g}" + (", ends a residual branch" if norm.op in plan.norms else "")
 
 
-def _account(
-    parameters: dict[str, nn.Parameter], found: Survey, written: dict[str, str], chosen: set[str]
+def _list_changes(
+    parameters: dict[str, nn.Parameter], found: WeightsInUse, written: dict[str, str], chosen: set[str]
 ) -> Changes:
     used = {name for op in found.run.ops for name in op.made_from}
-    out_of_reach = {name for site in found.sites if site.slot is None for name in site.parameters}
+    out_of_reach = {name for site in found.sites if site.weight_site is None for name in site.parameters}
     changes = []
     for name, parameter in parameters.items():
         path = owner_path(name)

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from denge.repair.trials import Trial
-
-# Okabe and Ito's colours, which readers with any common colour blindness tell apart.
-COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+from denge.report.palette import SERIES
 
 
 def plot_trials(trials: Sequence[Trial], chosen: Trial, guessing: float | None) -> Figure:
@@ -20,7 +18,7 @@ def plot_trials(trials: Sequence[Trial], chosen: Trial, guessing: float | None) 
         label += " (diverged)" * diverged + " (chosen)" * (trial is chosen)
         losses = trial.losses[:-1] if diverged else trial.losses
         width = 2.2 if trial is chosen else 1.1
-        colour = COLOURS[index % len(COLOURS)]
+        colour = SERIES[index % len(SERIES)]
         axes.plot(range(1, len(losses) + 1), losses, color=colour, linewidth=width, label=label)
     if guessing is not None:
         axes.axhline(guessing, color="grey", linestyle=":", label="without learning")

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from torch import nn
 
-from denge.repair.trials import Gym
+from denge.repair.trials import TrialRunner
 
 LOWEST, HIGHEST = 1e-6, 10.0  # every common optimiser has its best rate between these
 WINDOW = 5
@@ -14,7 +14,7 @@ BROKEN_DOWN = 2.0  # times the first losses
 MARGIN = 10.0
 
 
-def measure_rate(gym: Gym, model: nn.Module, steps: int) -> float | None:
+def measure_rate(runner: TrialRunner, model: nn.Module, steps: int) -> float | None:
     """The advised rate, or `None` if no rate lowered the loss."""
 
     def rate(step: int) -> float:
@@ -24,7 +24,7 @@ def measure_rate(gym: Gym, model: nn.Module, steps: int) -> float | None:
         first = fmean(losses[:WINDOW])
         return len(losses) > 2 * WINDOW and fmean(losses[-WINDOW:]) - first > (BROKEN_DOWN - 1) * abs(first)
 
-    losses = [loss for loss in gym.run(model, steps, rate, broke_down) if math.isfinite(loss)]
+    losses = [loss for loss in runner.run(model, steps, rate, broke_down) if math.isfinite(loss)]
     means = [fmean(losses[start : start + WINDOW]) for start in range(len(losses) - WINDOW + 1)]
     lowest = min(range(len(means)), key=means.__getitem__, default=0)
     return float(f"{rate(lowest) / MARGIN:.1g}") if lowest >= WINDOW else None

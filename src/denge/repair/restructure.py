@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.conv import _ConvNd
 
-from denge.probe.graph import activation_fed
+from denge._torch_private import AnyBatchNorm, AnyConvolution
+from denge.analysis.graph import activation_fed
 from denge.probe.measurements import Kind, Pass
 from denge.repair.changes import Change
 from denge.repair.settings import places
@@ -27,7 +26,7 @@ def mend_structure(
     to_swap = set(places(small)) & free if small and small.severity != "note" else set()
     for path, op in {op.path: op for op in run.ops if op.norm and op.path in to_swap}.items():
         old = model.get_submodule(path)
-        if isinstance(old, _BatchNorm) and path:
+        if isinstance(old, AnyBatchNorm) and path:
             new = _norm_for(old.num_features, len(op.shape) > 2, next(model.parameters()), old.affine)
             if old.affine:
                 new.weight, new.bias = old.weight, old.bias
@@ -37,7 +36,7 @@ def mend_structure(
         layer, norms = model.get_submodule(op.path), run.consumers[op]
         cancelled = redundant is not None and op.path in places(redundant)
         droppable = cancelled and free - to_swap >= {op.path, *(norm.path for norm in norms)}
-        if droppable and isinstance(layer, nn.Linear | _ConvNd) and layer.bias is not None:
+        if droppable and isinstance(layer, nn.Linear | AnyConvolution) and layer.bias is not None:
             for norm in norms:
                 _absorb(model.get_submodule(norm.path), layer.bias)
             layer.register_parameter("bias", None)
@@ -54,9 +53,9 @@ def insert_norms(model: nn.Module, run: Pass, free: set[str]) -> Iterator[Change
             and path in free
             and bare
             and activation_fed(run, op)
-            and isinstance(layer, nn.Linear | _ConvNd)
+            and isinstance(layer, nn.Linear | AnyConvolution)
         ):
-            convolutional = isinstance(layer, _ConvNd)
+            convolutional = isinstance(layer, AnyConvolution)
             norm = _norm_for(op.shape[1 if convolutional else -1], convolutional, layer.weight, affine=True)
             model.set_submodule(path, nn.Sequential(layer, norm).train(layer.training))
             yield Change(path, f"nn.{norm} inserted after it")

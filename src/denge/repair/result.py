@@ -12,7 +12,7 @@ from torch import nn
 from denge.repair.changes import Changes
 from denge.repair.trials import Trial
 from denge.report.report import Report
-from denge.report.terminal import finding_view, paragraphs, plain_text, text
+from denge.report.text import name_layers, paragraphs, plain_text, text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,7 +56,7 @@ class Repair:
             parts += [
                 "",
                 text("Presumed trained, and left", "bold"),
-                *paragraphs(_some(self.presumed_trained)),
+                *paragraphs(name_layers(self.presumed_trained, MOST_NAMED)),
             ]
         if self.changes:
             parts += [
@@ -66,7 +66,7 @@ class Repair:
             ]
         remaining = [finding for finding in self.after.findings if finding.severity != "note"]
         if remaining:
-            parts += ["", text("Left for you to mend", "bold"), *map(finding_view, remaining)]
+            parts += ["", text("Left for you to mend", "bold"), *remaining]
         return Group(*parts)
 
     def __repr__(self) -> str:
@@ -133,10 +133,3 @@ def _indented(view: RenderableType) -> Padding:
 def _faults(report: Report) -> str:
     faults = [f"{f.rule} at {f.place}" for f in report.findings if f.severity != "note"]
     return "; ".join(faults) or "no fault found"
-
-
-def _some(paths: tuple[str, ...]) -> str:
-    names = [path or "the model" for path in paths]
-    if len(names) <= MOST_NAMED:
-        return ", ".join(names)
-    return f"{', '.join(names[: MOST_NAMED - 1])} and {len(names) - MOST_NAMED + 1} more, through {names[-1]}"

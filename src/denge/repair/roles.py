@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from denge.probe.graph import fewest_layers
+from denge.analysis.graph import fewest_layers
 from denge.probe.measurements import Kind, Op, Pass
 
 _KEEP_THE_UNITS = (Kind.NORM, Kind.DROPOUT, Kind.AFFINE)

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, field, replace
 
 from denge._errors import DengeError, did_you_mean
+from denge.analysis.graph import activation_fed, fewest_layers
 from denge.probe import operations
-from denge.probe.graph import activation_fed, fewest_layers
 from denge.probe.measurements import Op, ancestors
 from denge.repair.draws import Draw
+from denge.repair.find_weights import LayerSite, WeightsInUse
 from denge.repair.roles import branches, heads, next_in_stack
-from denge.repair.survey import Site, Survey
-from denge.rules.advice import classic_gain
+from denge.rule_support.advice import classic_gain
 
 CLASSIC = ("xavier", "glorot", "he")
 SCHEMES = ("auto", *CLASSIC, "orthogonal", "data", "mirrored")
@@ -35,7 +35,7 @@ class Start:
 
 @dataclass
 class Plan:
-    layers: dict[Site, Start]
+    layers: dict[LayerSite, Start]
     # The scale and shift of norms that end a residual branch. Other norms start at one and zero.
     norms: dict[Op, tuple[float, float]] = field(default_factory=dict)
 
@@ -46,7 +46,7 @@ def require_scheme(scheme: str) -> None:
         raise DengeError(f"There is no scheme {scheme!r}.{hint} Choose from {', '.join(SCHEMES)}.")
 
 
-def plan_for(scheme: str, found: Survey, sites: list[Site]) -> Plan:
+def plan_for(scheme: str, found: WeightsInUse, sites: list[LayerSite]) -> Plan:
     """`sites` are the layers that may be written."""
     tied = any(len({op.weights.layout for op in site.calls if op.weights}) > 1 for site in found.sites)
     plan = Plan({site: _plain_start(scheme, found, site, tied) for site in sites})
@@ -61,7 +61,7 @@ def plan_for(scheme: str, found: Survey, sites: list[Site]) -> Plan:
     return plan
 
 
-def _plain_start(scheme: str, found: Survey, site: Site, tied: bool) -> Start:
+def _plain_start(scheme: str, found: WeightsInUse, site: LayerSite, tied: bool) -> Start:
     if any(op.weights and op.weights.layout == "embedding" for op in site.calls):
         std = TIED_EMBEDDING_STD if tied else 1.0
         return Start(Draw(std), f"embedding, std {std:g}")
@@ -84,7 +84,7 @@ def _plain_start(scheme: str, found: Survey, site: Site, tied: bool) -> Start:
     return replace(start, output_std=1 / _factor_after(found, site), centred=scheme != "mirrored")
 
 
-def _factor_after(found: Survey, site: Site) -> float:
+def _factor_after(found: WeightsInUse, site: LayerSite) -> float:
     """A plain number between a layer and its activation, as in sin(30x), belongs to the layer."""
     activation = activation_fed(found.run, site.op)
     op = activation.signals[0] if activation and activation.name != "mul" else site.op
@@ -92,21 +92,21 @@ def _factor_after(found: Survey, site: Site) -> float:
     return abs(op.number) if scaled and op.number else 1.0
 
 
-def _function(found: Survey, site: Site) -> str | None:
+def _function(found: WeightsInUse, site: LayerSite) -> str | None:
     activation = activation_fed(found.run, site.op)
     return activation.function if activation else None
 
 
-def _feeds_itself(site: Site) -> bool:
+def _feeds_itself(site: LayerSite) -> bool:
     """A scale fitted to the first turn of a loop would compound over the others."""
     return len(site.calls) > 1 and site.op in ancestors([site.calls[-1]])
 
 
-def _sites_of(plan: Plan, ops: set[Op]) -> list[Site]:
+def _sites_of(plan: Plan, ops: set[Op]) -> list[LayerSite]:
     return [site for site in plan.layers if site.op in ops and site.layout in ("dense", "conv")]
 
 
-def _pair(plan: Plan, found: Survey, *, sigmoids: bool) -> None:
+def _pair(plan: Plan, found: WeightsInUse, *, sigmoids: bool) -> None:
     """For a ReLU and its like, f(x) − f(−x) is x. For a sigmoid it is a tanh, free of the constant ½."""
     free = {
         site.op: site
@@ -126,7 +126,7 @@ def _pair(plan: Plan, found: Survey, *, sigmoids: bool) -> None:
         plan.layers[after] = replace(second, draw=how, words="mirrored")
 
 
-def _suit_bounded_functions(plan: Plan, found: Survey, depth: int) -> None:
+def _suit_bounded_functions(plan: Plan, found: WeightsInUse, depth: int) -> None:
     """Each tanh with inputs of std s multiplies the gradient's variance by about 1 + 4s⁴/3."""
     std = min((0.75 / max(depth, 1)) ** 0.25, 1.0)
     for site, start in plan.layers.items():
@@ -140,7 +140,7 @@ def _suit_bounded_functions(plan: Plan, found: Survey, depth: int) -> None:
             plan.layers[site] = replace(start, draw=how, output_std=start.output_std * std * stretch)
 
 
-def _shrink_branches(plan: Plan, found: Survey) -> None:
+def _shrink_branches(plan: Plan, found: WeightsInUse) -> None:
     ends = branches(found.run, {norm.op for norm in found.norms if norm.scale})
     sites = {site.op: site for site in plan.layers}
     for branch in ends:

@@ -5,20 +5,19 @@ from itertools import islice
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.dropout import _DropoutNd
 
 from denge._batches import batch_loss
+from denge._torch_private import AnyBatchNorm, AnyDropout
 from denge.repair.changes import Change
-from denge.repair.trials import Gym
+from denge.repair.trials import TrialRunner
 from denge.report.finding import Finding
-from denge.rules.batchnorm_momentum import intended_momentum
-from denge.rules.dropout_rate import HIGH, intended_rate
+from denge.rules.normalisation.batchnorm_momentum import intended_momentum
+from denge.rules.regularisation.dropout_rate import HIGH, intended_rate
 from denge.training.loop import keeping_modes
 from denge.training.seeding import seeded
 
 BATCHES_FOR_STATISTICS = 32
-_HOLD_A_RATE = (_DropoutNd, nn.RNNBase, nn.MultiheadAttention)
+_HOLD_A_RATE = (AnyDropout, nn.RNNBase, nn.MultiheadAttention)
 
 
 def places(finding: Finding) -> tuple[str, ...]:
@@ -30,32 +29,38 @@ def mend_settings(model: nn.Module, faults: Iterable[Finding], free: set[str]) -
     for finding in faults:
         for path in filter(free.__contains__, places(finding)):
             module = model.get_submodule(path)
-            if finding.rule == "batchnorm-momentum" and isinstance(module, _BatchNorm):
+            if finding.rule == "batchnorm-momentum" and isinstance(module, AnyBatchNorm):
                 old, module.momentum = module.momentum or 0.0, intended_momentum(module.momentum or 0.0)
                 yield Change(path, f"momentum={module.momentum:g} in place of momentum={old:g}")
             elif finding.rule == "dropout-rate" and isinstance(module, _HOLD_A_RATE):
-                name = "p" if isinstance(module, _DropoutNd) else "dropout"
+                name = "p" if isinstance(module, AnyDropout) else "dropout"
                 if (old := getattr(module, name)) >= HIGH:
                     setattr(module, name, intended_rate(old))
                     yield Change(path, f"{name}={intended_rate(old):g} in place of {name}={old:g}")
 
 
-def remeasure_statistics(model: nn.Module, gym: Gym, free: set[str]) -> list[Change]:
+def remeasure_statistics(model: nn.Module, runner: TrialRunner, free: set[str]) -> list[Change]:
     """A plain average over a few batches, with the rest of the model as it is in eval mode."""
     norms = {
         path: module
         for path, module in model.named_modules()
-        if isinstance(module, _BatchNorm) and module.track_running_stats and path in free
+        if isinstance(module, AnyBatchNorm) and module.track_running_stats and path in free
         if all(parameter.requires_grad for parameter in module.parameters())
     }
     momenta = [(norm, norm.momentum) for norm in norms.values()]
-    with keeping_modes(model), seeded(gym.seed, gym.data), torch.set_grad_enabled(gym.step is not None):
+    with (
+        keeping_modes(model),
+        seeded(runner.seed, runner.data),
+        torch.set_grad_enabled(runner.step is not None),
+    ):
         model.eval()
         for norm in norms.values():
             norm.reset_running_stats()
             norm.momentum, norm.training = None, True
-        for batch in islice(gym.data, BATCHES_FOR_STATISTICS):
-            batch_loss(model, batch, gym.loss, gym.step)
+        for batch in islice(runner.data, BATCHES_FOR_STATISTICS):
+            batch_loss(model, batch, runner.loss, runner.step)
     for norm, momentum in momenta:
         norm.momentum = momentum
-    return [Change(path, "running statistics measured again on the data") for path in norms]
+    return [
+        Change(path, "running statistics measured again on the data", _statistics_only=True) for path in norms
+    ]

@@ -45,7 +45,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class TrialScorer:
     """Judges trials against the loss of guessing."""
 
     guessing: float
@@ -71,7 +71,7 @@ def _noise(trial: Trial) -> float:
 
 
 @dataclass(frozen=True)
-class Gym:
+class TrialRunner:
     """Trains copies, each on the same batches and with the same random numbers."""
 
     original: nn.Module

@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from denge.report.content import ReportContent
+from denge.report.palette import BLUE, GREEN, GREY, SEVERITY_COLOURS
 from denge.report.style import (
-    BLUE,
-    COLOURS,
-    GREEN,
-    GREY,
     LARGEST,
     MOST_MARKERS,
     SMALLEST,
@@ -20,13 +17,10 @@ from denge.report.style import (
     spread,
 )
 
-if TYPE_CHECKING:
-    from denge.report.report import Report
-
 NAMES_WIDTH = 110  # characters that fit under the picture
 
 
-def draw_depth(figure: Figure, report: "Report") -> None:
+def draw_depth(figure: Figure, report: ReportContent) -> None:
     above, below = figure.subplots(2, 1, sharex=True)
     layers = report.layers
     _line(above, [layer.std for layer in layers], "overall std", GREY, "--")
@@ -35,7 +29,7 @@ def draw_depth(figure: Figure, report: "Report") -> None:
     positions = {layer.path: number for number, layer in reversed(list(enumerate(layers, 1)))}
     for finding in report.findings:
         places = [positions[path] for path in (finding.where, *finding.also) if path in positions]
-        colour = COLOURS[finding.severity]
+        colour = SEVERITY_COLOURS[finding.severity]
         name = f"{finding.rule} at {label(finding.where or 'the model')}"
         if not places:  # it starts at no layer with weights, so only the legend can name it
             above.plot([], [], "s", color=colour, label=name)

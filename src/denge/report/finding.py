@@ -1,7 +1,13 @@
 """One cause, where it starts, the evidence, and what to do."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from denge.report.text import SEVERITY_STYLES, name_layers, paragraphs, plain_text, text
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -21,21 +27,25 @@ class Finding:
     also: tuple[str, ...] = ()  # further places with the same fault
     consequences: tuple[str, ...] = ()  # the rules that this cause also trips
     step: int | None = None  # where it starts, in a watched run
+    evidence: Mapping[str, float] = field(default_factory=dict, hash=False)  # its numbers, by name
 
     @property
     def place(self) -> str:
         """Where it is, in words."""
-        here = self.where or "the model"
-        if len(self.also) > 2:
-            return f"{here} and {len(self.also)} more, through {self.also[-1] or 'the model'}"
-        return ", ".join([here, *(path or "the model" for path in self.also)])
+        return name_layers((self.where, *self.also))
 
     @property
     def origin(self) -> str:
         """Where and, in a watched run, when it starts."""
         return f"at {self.place}" + ("" if self.step is None else f", from step {self.step:,}")
 
-    def __str__(self) -> str:
-        from denge.report.terminal import finding_view, plain_text
+    def __rich__(self) -> RenderableType:
+        severity = self.severity, SEVERITY_STYLES[self.severity]
+        title = Text.assemble(severity, "  ", (self.rule, "bold"), "  ", text(self.origin))
+        message = self.message
+        if self.consequences:
+            message += f" It also causes {', '.join(self.consequences)}."
+        return Group(title, *paragraphs(message), *paragraphs(self.advice))
 
-        return plain_text(finding_view(self))
+    def __str__(self) -> str:
+        return plain_text(self.__rich__())

@@ -2,16 +2,14 @@
 
 import base64
 import io
-from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from denge._text import printable
 from denge.report import table
+from denge.report.content import ReportContent
+from denge.report.palette import SEVERITY_COLOURS
 from denge.report.plot import write_picture
-
-if TYPE_CHECKING:
-    from denge.report.report import Report
 
 OPEN_TABLE_ROWS = 40
 
@@ -23,21 +21,22 @@ _TEMPLATES = Environment(
 )
 
 
-def page(report: "Report") -> str:
+def page(report: ReportContent) -> str:
     return _render("page.html", report)
 
 
-def fragment(report: "Report") -> str:
+def fragment(report: ReportContent) -> str:
     return _render("report.html", report)
 
 
-def _render(template: str, report: "Report") -> str:
+def _render(template: str, report: ReportContent) -> str:
     picture = io.BytesIO()
     write_picture(report, picture, "png", titled=False)
     return _TEMPLATES.get_template(template).render(
         report=report,
         picture=base64.b64encode(picture.getvalue()).decode(),
         table=table,
+        colours=SEVERITY_COLOURS,
         marked=table.first_findings(report.findings),
         open_table=len(report.layers) <= OPEN_TABLE_ROWS,
     )

@@ -2,19 +2,17 @@
 
 import os
 import warnings
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from matplotlib.figure import Figure
 
+from denge.report.content import ReportContent
 from denge.report.depth_plot import draw_depth
 from denge.report.run_plot import draw_run
 from denge.report.style import label
 
-if TYPE_CHECKING:
-    from denge.report.report import Report
 
-
-def draw(report: "Report", *, titled: bool = True) -> Figure:
+def draw(report: ReportContent, *, titled: bool = True) -> Figure:
     figure = Figure(figsize=(9, 5.2 if report.history is None else 6.6), layout="constrained")
     if report.history is None:
         draw_depth(figure, report)
@@ -26,7 +24,7 @@ def draw(report: "Report", *, titled: bool = True) -> Figure:
 
 
 def write_picture(
-    report: "Report", target: os.PathLike[str] | IO[bytes], kind: str, *, titled: bool = True
+    report: ReportContent, target: os.PathLike[str] | IO[bytes], kind: str, *, titled: bool = True
 ) -> None:
     with warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes, and stands in full in the table.

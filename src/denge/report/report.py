@@ -11,10 +11,9 @@ from rich.console import RenderableType
 
 from denge._errors import DengeError
 from denge._files import replacing
-from denge._skipped import Skipped
-from denge.report.finding import SEVERITIES, Finding
-from denge.report.history import History
-from denge.report.layer import Layer
+from denge.report.content import ReportContent
+from denge.report.terminal import report_view
+from denge.report.text import plain_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,25 +23,8 @@ SUFFIXES = (".json", ".html", ".png", ".svg")
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    model: str  # the class's name
-    findings: list[Finding]  # the root cause first
-    layers: list[Layer]
-    skipped: list[Skipped]
-    history: History | None = None  # of a watched run
-
-    @property
-    def ok(self) -> bool:
-        """No error and no warning. Notes leave it true."""
-        return all(finding.severity == "note" for finding in self.findings)
-
-    @property
-    def verdict(self) -> str:
-        if self.history and not (self.findings or self.history.snapshots or self.history.curves):
-            return "nothing was examined"
-        counts = {severity: sum(f.severity == severity for f in self.findings) for severity in SEVERITIES}
-        parts = [f"{count} {severity}{'s' * (count > 1)}" for severity, count in counts.items() if count]
-        return ", ".join(["no fault found", *parts] if self.ok else parts)
+class Report(ReportContent):
+    """The findings, with the ways to print, plot and save them."""
 
     def raise_if_failed(self) -> None:
         """Raise an `AssertionError` that holds the errors and warnings, unless the report is `ok`."""
@@ -81,13 +63,9 @@ class Report:
                 write_picture(self, draft, suffix[1:])
 
     def __rich__(self) -> RenderableType:
-        from denge.report.terminal import report_view
-
         return report_view(self)
 
     def __repr__(self) -> str:
-        from denge.report.terminal import plain_text
-
         return plain_text(self.__rich__())
 
     def _repr_html_(self) -> str:

@@ -1,7 +1,6 @@
 """The loss curves, and each layer's signal, gradient and update by step."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,30 +9,25 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
+from denge.report.content import ReportContent
 from denge.report.history import History
+from denge.report.palette import BLUE, GREEN, PALE_GREY, PINK, SEVERITY_COLOURS
 from denge.report.style import (
-    BLUE,
-    COLOURS,
-    GREEN,
     LARGEST,
     MOST_MARKERS,
-    PURPLE,
     SMALLEST,
     finish,
     label,
     spread,
 )
 
-if TYPE_CHECKING:
-    from denge.report.report import Report
-
 MEASURES = {"signal": "Signal", "gradient": "Gradient", "update": "Update ÷ weight"}
 MOST_NAMES = 12
 LOG_BEYOND = 30  # the ratio of the highest loss to the lowest
-_SHADES = colormaps["viridis"].with_extremes(bad="#e6e6e6", under="black", over=COLOURS["error"])
+_SHADES = colormaps["viridis"].with_extremes(bad=PALE_GREY, under="black", over=SEVERITY_COLOURS["error"])
 
 
-def draw_run(figure: Figure, report: "Report", history: History) -> None:
+def draw_run(figure: Figure, report: ReportContent, history: History) -> None:
     grid = figure.add_gridspec(2, 1)
     above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     _losses(above.subplots(), report, history)
@@ -51,9 +45,9 @@ def draw_run(figure: Figure, report: "Report", history: History) -> None:
     below.supxlabel(key, fontsize="small")
 
 
-def _losses(axes: Axes, report: "Report", history: History) -> None:
+def _losses(axes: Axes, report: ReportContent, history: History) -> None:
     shown: list[float] = []
-    for name, title, colour in (("train_loss", "training", BLUE), ("val_loss", "validation", PURPLE)):
+    for name, title, colour in (("train_loss", "training", BLUE), ("val_loss", "validation", PINK)):
         if curve := history.curves.get(name):
             values = np.clip(curve.values, -LARGEST, LARGEST)
             marker, width = ("o", 1.6) if len(curve) <= MOST_MARKERS else ("", 1.0)
@@ -70,7 +64,9 @@ def _losses(axes: Axes, report: "Report", history: History) -> None:
     for finding in report.findings:
         if finding.step is not None:
             name = f"{finding.rule}, from step {finding.step:,}"
-            axes.axvline(finding.step, color=COLOURS[finding.severity], linewidth=2, zorder=1, label=name)
+            axes.axvline(
+                finding.step, color=SEVERITY_COLOURS[finding.severity], linewidth=2, zorder=1, label=name
+            )
     axes.set_xlabel("Step")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

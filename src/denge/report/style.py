@@ -5,9 +5,6 @@ from matplotlib.axes import Axes
 
 from denge._text import printable
 
-# From the Okabe-Ito palette, which colour-blind readers can tell apart.
-BLUE, GREEN, PURPLE, GREY = "#0072B2", "#009E73", "#CC79A7", "#777777"
-COLOURS = {"error": "#D55E00", "warning": "#E69F00", "note": "#56B4E9"}
 MOST_MARKERS = 80
 # Matplotlib's ticks overflow near the ends of the range of floats.
 SMALLEST, LARGEST = 1e-100, 1e100

@@ -1,21 +1,18 @@
 """The table of layers, as text, for every renderer."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from denge.report.content import ReportContent
 from denge.report.finding import Finding
 from denge.report.layer import Layer
 
-if TYPE_CHECKING:
-    from denge.report.report import Report
 
-
-def headings(report: "Report") -> tuple[str, ...]:
+def headings(report: ReportContent) -> tuple[str, ...]:
     measures = ("signal", "gradient", "update") if report.history else ("output std", "signal", "gradient")
     return ("layer", "type", "feeds", "weight std", *measures, "off")
 
 
-def legend(report: "Report") -> str:
+def legend(report: ReportContent) -> str:
     words = "signal: the part of the output that depends on the input; off: dead or saturated"
     if report.history and report.history.snapshots:
         step = report.history.snapshots[-1].step
@@ -23,7 +20,7 @@ def legend(report: "Report") -> str:
     return words
 
 
-def cells(report: "Report", layer: Layer) -> tuple[str, ...]:
+def cells(report: ReportContent, layer: Layer) -> tuple[str, ...]:
     if report.history:
         numbers = (layer.weight_std, layer.signal, layer.gradient, layer.update)
     else:

@@ -11,11 +11,12 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from denge._files import replacing
 from denge._text import printable
+from denge.report.palette import GREY, ORANGE
 from denge.tabular.assessment import Assessment
 from denge.tabular.ensemble import AVERAGED, Outcome
 from denge.tabular.target import Target
 
-NETWORK, OTHER = "#d55e00", "#999999"
+NETWORK, OTHER = ORANGE, GREY
 MAX_POINTS = 2000
 MAX_CLASSES_SHOWN = 12
 

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from denge._errors import DengeError
+from denge._torch_private import AnyConvolution
 
-_WEIGHTED_LAYERS = (nn.Linear, nn.Bilinear, nn.Embedding, nn.EmbeddingBag, nn.modules.conv._ConvNd)
+_WEIGHTED_LAYERS = (nn.Linear, nn.Bilinear, nn.Embedding, nn.EmbeddingBag, AnyConvolution)
 _RECURRENT_LAYERS = (nn.RNNBase, nn.RNNCellBase)
 _EPSILON_ATTRIBUTES = ("eps", "epsilon", "variance_epsilon")
 

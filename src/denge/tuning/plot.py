@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from denge.report.palette import BLUE, ORANGE
 from denge.tuning.trial import Trial
 
-TRAINING, VALIDATION = "#0072b2", "#d55e00"
+TRAINING, VALIDATION = BLUE, ORANGE
 
 
 def plot_search(trials: Sequence[Trial], best: Trial, dropout_paths: Mapping[str, str]) -> Figure:

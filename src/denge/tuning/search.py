@@ -6,12 +6,11 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from torch import nn
 
 from denge._batches import Loss, Step, tensors_in
 from denge._errors import DengeError
+from denge.report.progress import progress_bar
 from denge.training.copies import copy_model, require_independent_loss
 from denge.training.loop import first_batch, replayable
 from denge.training.optimizers import OptimizerSpec, optimizer_for
@@ -56,15 +55,13 @@ def tune(
     if train is validation:
         raise DengeError("train and validation are the same data, which hides overfitting. Hold some out.")
     problem = Problem(model, train, validation, loss, step, optimizer, epochs, patience, seed)
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}"
     with seeded(seed, train, validation):
         space, identity = _examine(problem)
         with (
             open_study(storage, study, identity) as stored,
-            Progress(*columns, console=Console(stderr=True), disable=not progress) as bar,
+            progress_bar("baseline", trials, shown=progress) as bar,
         ):
-            task = bar.add_task("baseline", total=trials)
-            return _search(problem, space, stored, trials, lambda **status: bar.update(task, **status))
+            return _search(problem, space, stored, trials, bar.show)
 
 
 def _examine(problem: Problem) -> tuple[Space, dict[str, Any]]:

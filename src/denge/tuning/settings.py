@@ -10,6 +10,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from denge._errors import DengeError
+from denge._torch_private import AnyDropout
 from denge.training.decay import decay_groups
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ def _highest_rate(optimizer: Optimizer) -> float:
 
 def _dropout_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
     for path, module in model.named_modules():
-        if isinstance(module, nn.modules.dropout._DropoutNd):
+        if isinstance(module, AnyDropout):
             yield path, module, "p"
         elif isinstance(module, nn.MultiheadAttention) or (
             isinstance(module, nn.RNNBase) and module.num_layers > 1

@@ -10,12 +10,13 @@ from matplotlib.ticker import MaxNLocator
 from shiny.ui import Tag, TagChild
 
 from denge import reference as ref
-from denge.lab.charts import BLUE, FIRST, GREEN, GUIDE, ORANGE, PINK, SECOND, axes, chart
+from denge.lab.charts import FIRST, GUIDE, SECOND, axes, chart
 from denge.lab.controls import Choice, Settings, Slider
 from denge.lab.elements import facts, matrix, number, reading, side_by_side, table
 from denge.lab.quiz import question
 from denge.lab.texts import Texts
 from denge.lab.widget import Widget, advance, preset
+from denge.report.palette import BLUE, GREEN, ORANGE, PINK
 
 FEW_STEPS, MANY_STEPS = range(11), range(0, 301, 20)
 

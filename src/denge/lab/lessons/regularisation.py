@@ -6,12 +6,13 @@ import numpy as np
 from shiny.ui import Tag, TagChild, tags
 
 from denge import reference as ref
-from denge.lab.charts import BLUE, FIRST, GREEN, GUIDE, ORANGE, SECOND, axes, chart
+from denge.lab.charts import FIRST, GUIDE, SECOND, axes, chart
 from denge.lab.controls import Choice, Settings, Slider
 from denge.lab.elements import facts, matrix, number, reading, side_by_side, superscript, table
 from denge.lab.quiz import question
 from denge.lab.texts import Texts
 from denge.lab.widget import Widget, preset
+from denge.report.palette import BLUE, GREEN, ORANGE
 
 DATA = ref.noisy_sine()
 DEGREES = range(1, 10)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from denge._torch_private import COMPILER_MODULE
 from denge.lab.playground.recipe import Recipe
 from denge.lab.playground.runs import Kind, Run, State, run_recipe
 
@@ -24,7 +25,7 @@ def prepare_workers() -> None:
         from multiprocessing import forkserver
 
         # Optimisers import torch._dynamo on their first step.
-        forkserver.set_forkserver_preload([__name__, "denge.repair.fixing", "torch._dynamo"])
+        forkserver.set_forkserver_preload([__name__, "denge.repair.fixing", COMPILER_MODULE])
         forkserver.ensure_running()
 
 

@@ -4,13 +4,13 @@ import torch.nn.functional as F
 from shiny.ui import Tag, TagChild, tags
 
 import denge
+from denge.diagnosis.catalogue import RULES
 from denge.lab.controls import Choice, Settings, Slider
 from denge.lab.elements import in_english, reading
 from denge.lab.playground.datasets import SOURCES, load
 from denge.lab.playground.recipe import ACTIVATIONS, NORMS, STDS, Recipe
 from denge.lab.texts import Texts
 from denge.lab.widget import Widget
-from denge.rules.catalogue import RULES
 
 
 def in_a_sentence(rule: str, texts: Texts) -> str:

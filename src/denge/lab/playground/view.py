@@ -6,15 +6,16 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from shiny.ui import Tag, TagChild, output_ui, tags
 
-from denge.lab.charts import BLUE, FIRST, ORANGE, SECOND, axes, chart
+from denge.lab.charts import FIRST, SECOND, axes, chart
 from denge.lab.elements import facts, in_english, number, reading, side_by_side
 from denge.lab.playground.datasets import BATCH_SIZE, PLANE, Data, load
 from denge.lab.playground.recipe import LEARNING_RATE, MOMENTUM, Recipe
 from denge.lab.playground.runs import REPORT_EVERY, STEPS, Run
 from denge.lab.playground.verdict import in_a_sentence
 from denge.lab.texts import Texts
+from denge.report.palette import BLUE, ORANGE, PALE_BLUE, PALE_ORANGE
 
-SHADES = LinearSegmentedColormap.from_list("classes", ["#a6d0ec", "white", "#f5c29e"])
+SHADES = LinearSegmentedColormap.from_list("classes", [PALE_BLUE, "white", PALE_ORANGE])
 
 
 def training_panel(texts: Texts) -> Tag:

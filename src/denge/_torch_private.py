@@ -1,0 +1,107 @@
+"""Every private PyTorch name that denge relies on. `tests/test_torch_private.py` pins each."""
+
+import sys
+import types
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as module_hooks
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.conv import _ConvNd
+from torch.nn.modules.dropout import _DropoutNd
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
+from torch.utils.hooks import RemovableHandle
+
+AnyBatchNorm = _BatchNorm
+AnyConvolution = _ConvNd
+AnyDropout = _DropoutNd
+without_function_modes = torch._C.DisableTorchFunction
+COMPILER_MODULE = "torch._dynamo"
+
+# One key for ever. Compiled code is compiled again for each key that it meets, and
+# register_module_forward_hook takes a new one each time: after eight, the model would run uncompiled.
+_HOOK_KEY = RemovableHandle(OrderedDict()).id
+_HOOK_TABLES: tuple[dict[int, Any], ...] = (
+    module_hooks._global_forward_hooks_with_kwargs,
+    module_hooks._global_forward_hooks_always_called,
+    module_hooks._global_forward_pre_hooks,
+    module_hooks._global_forward_hooks,
+)
+
+
+def view_base(tensor: Tensor) -> Tensor:
+    """The tensor that `tensor` is a view of, or itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def inside_transform(tensor: Tensor) -> bool:
+    """Whether the tensor belongs to a `torch.func` transform, which it cannot outlive."""
+    return bool(torch._C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def jit_is_tracing() -> bool:
+    return bool(torch._C._is_tracing())
+
+
+def compiler_is_loaded() -> bool:
+    """Whether anything can have been compiled. Importing the compiler to ask it would take seconds."""
+    return COMPILER_MODULE in sys.modules
+
+
+def compiled_original(module: nn.Module) -> nn.Module | None:
+    """The module that `torch.compile` wrapped to make this one, if it did."""
+    return vars(module).get("_modules", {}).get("_orig_mod")  # type: ignore[no-any-return]
+
+
+def runs_compiled(module: nn.Module) -> bool:
+    """Whether this one module was wrapped, compiled in place, or given a compiled `forward`."""
+    forward = vars(module).get("forward", getattr(type(module), "forward", None))
+    in_place = module._compiled_call_impl is not None
+    return in_place or compiled_original(module) is not None or hasattr(forward, "get_compiler_config")
+
+
+def forward_pre_hooks(module: nn.Module) -> Iterable[Callable[..., Any]]:
+    return module._forward_pre_hooks.values()
+
+
+def set_global_hooks(before: Callable[..., None], after: Callable[..., None]) -> None:
+    """Call these round every module. `after` gets the keywords too, and is also called after an error."""
+    for table, entry in zip(_HOOK_TABLES, (True, True, before, after), strict=True):
+        table[_HOOK_KEY] = entry
+
+
+def clear_global_hooks() -> None:
+    for table in _HOOK_TABLES:
+        table.pop(_HOOK_KEY, None)
+
+
+def insert_mode(mode: TorchFunctionMode) -> None:
+    """Switch `mode` on beneath the user's own modes, so that their `with` blocks still end as they began."""
+    modes = [each for each in _get_current_function_mode_stack() if each is not mode]
+    default_device = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # it must stay lowest
+    modes.insert(modes[:1] == [default_device], mode)
+    _set_modes(modes)
+
+
+def remove_mode(mode: TorchFunctionMode) -> None:
+    modes = _get_current_function_mode_stack()
+    if mode in modes:
+        _set_modes([each for each in modes if each is not mode])
+
+
+def _set_modes(modes: list[TorchFunctionMode]) -> None:
+    for _ in _get_current_function_mode_stack():
+        _pop_mode()
+    for mode in modes:
+        _push_mode(mode)
+
+
+@cache
+def opened(function: Any) -> Callable[..., Any]:
+    """A copy of a composite function that does not hand itself to a mode, so that its parts are seen."""
+    scope = {**function.__globals__, "has_torch_function": lambda tensors: False}
+    return types.FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)

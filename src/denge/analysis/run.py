@@ -1,0 +1,171 @@
+"""The measurements of a run so far, with what several rules conclude from them."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean, median
+
+import numpy as np
+
+from denge._skipped import Skipped
+from denge.analysis.curves import relative_jitter
+from denge.report.finding import Finding
+from denge.report.history import Curve
+
+AT_THE_START = 2  # steps
+RECENT_SAMPLES = 3
+NOISY_BATCHES = 0.3  # where batches differ by this much, the first alone says little of the start
+SOUND_BATCH = 8
+SAME_UNIT = 1.6  # two measures of the loss that stay within this factor are taken for the same loss
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One sampled step."""
+
+    step: int
+    updates: dict[str, float] = field(default_factory=dict)  # by layer, as shares of the weights
+    learning_rate: float = 0.0  # the largest
+    loss: float | None = None  # of this batch, as the probe saw it
+    chance: float | None = None  # what guessing scores, in the same unit
+    batch: int = 0  # samples, or tokens
+    trained: bool = False  # the weights do not look like a fresh initialisation
+    findings: tuple[Finding, ...] = ()  # what the signal rules make of this step alone
+
+
+@dataclass(frozen=True)
+class NonFiniteSteps:
+    """NaN or infinity in a run."""
+
+    loss_step: int | None = None  # the first training loss that was not finite
+    lasting: bool = False  # the loss has not been finite since, for many batches
+    weights_step: int | None = None  # the first sample with weights that were not finite
+    sound_step: int = 0  # the last sample before that
+    val_step: int | None = None  # the first of the latest validation losses, if those are not finite
+    reproduced: Finding | None = None  # what the rule `non-finite` made of a batch run again
+    tried: bool = False
+
+    @property
+    def fatal(self) -> bool:
+        return self.lasting or self.weights_step is not None
+
+    @property
+    def step(self) -> int | None:
+        steps = [step for step in (self.loss_step, self.weights_step) if step is not None]
+        return min(steps, default=self.val_step)
+
+
+@dataclass(frozen=True)
+class EvalModeSteps:
+    """Steps taken while every layer being trained was in eval mode."""
+
+    first_step: int
+    steps: int
+    paths: tuple[str, ...]  # the dropouts and batch norms that this switched off
+
+
+@dataclass(frozen=True)
+class RunSoFar:
+    steps: int
+    train: Curve = field(default_factory=Curve)
+    val: Curve = field(default_factory=Curve)
+    samples: tuple[Sample, ...] = ()
+    breakdown: NonFiniteSteps = field(default_factory=NonFiniteSteps)
+    in_eval: EvalModeSteps | None = None
+    finished: bool = False  # no more evidence will come
+    learning_rate: float = 0.0  # the largest, now
+
+    @cached_property
+    def probed(self) -> Curve:
+        """The loss of the sampled batches, which is known even when none is logged."""
+        points = [(s.step, s.loss) for s in self.samples if s.loss is not None and math.isfinite(s.loss)]
+        return Curve(tuple(step for step, _ in points), tuple(loss for _, loss in points))
+
+    @cached_property
+    def chance(self) -> float | None:
+        """What guessing scores, in the probe's unit."""
+        chances = [s.chance for s in self.samples if s.chance and math.isfinite(s.chance)]
+        return median(chances) if chances else None
+
+    @cached_property
+    def logs_the_criterion(self) -> bool:
+        """The logged loss is the one whose chance level is known: not a sum, nor with a large penalty."""
+        return self.chance is not None and self._unit == 1
+
+    @cached_property
+    def untrained(self) -> float | None:
+        """The loss of a model that has learnt nothing, in the unit of the logged loss."""
+        if not self.train:
+            return None
+        if self.logs_the_criterion:
+            return self.chance
+        if self.train.steps[0] <= AT_THE_START and self._began_untrained:
+            level = self.start_of(self.train)
+        else:
+            level = self._probed_untrained * (self._unit or 0.0)
+        return level if level > 0 else None
+
+    @cached_property
+    def left(self) -> float | None:
+        """The training loss as a share of an untrained model's. `None` where that cannot be known."""
+        if self.untrained:
+            return recent_level(self.train) / self.untrained
+        recent = self.probed.values[-RECENT_SAMPLES:]
+        known = len(recent) == RECENT_SAMPLES and self._probed_untrained > 0
+        return min(recent) / self._probed_untrained if known else None
+
+    @cached_property
+    def batch_noise(self) -> float:
+        return max(relative_jitter(self.probed.values), relative_jitter(self.train.values))
+
+    def start_of(self, curve: Curve) -> float:
+        first = curve.values[0]
+        if self.batch_noise <= NOISY_BATCHES:
+            return first
+        start = max(first, fmean(curve.values[:10]))
+        return start if self.tiny_batches else min(start, 2 * abs(first))  # the next may be blown up already
+
+    @property
+    def tiny_batches(self) -> bool:
+        return not any(sample.batch >= SOUND_BATCH for sample in self.samples[:AT_THE_START])
+
+    @property
+    def warming_up(self) -> bool:
+        earlier = [sample.learning_rate for sample in self.samples if sample.step < self.steps]
+        return bool(earlier) and self.learning_rate > max(earlier)
+
+    def lacks_curves(self, rule: str, points: int) -> Skipped | None:
+        for name, curve, words in (("val", self.val, "validation"), ("train", self.train, "training")):
+            if not curve:
+                return Skipped(rule, f"no finite {words} loss was logged, as by run.log({name}_loss=...)")
+            if len(curve) < points:
+                return Skipped(rule, f"it takes {points} {words} losses, and the run has {len(curve)}")
+        return None
+
+    @property
+    def _began_untrained(self) -> bool:
+        return not any(sample.trained for sample in self.samples[:1])
+
+    @cached_property
+    def _probed_untrained(self) -> float:
+        return self.chance or (self.start_of(self.probed) if self.probed and self._began_untrained else 0.0)
+
+    @cached_property
+    def _unit(self) -> float | None:
+        """The logged loss as a multiple of the probe's. It is 1 unless they differ throughout."""
+        # A logged point may be the mean of an epoch, so each is set beside the last sample that it covers.
+        covered = dict(
+            zip(np.searchsorted(self.train.steps, self.probed.steps), self.probed.values, strict=True)
+        )
+        ratios = [
+            self.train.values[i] / loss for i, loss in covered.items() if i < len(self.train) and loss > 0
+        ]
+        if not ratios:
+            return None
+        low, middle, high = np.quantile(ratios, (0.25, 0.5, 0.75))
+        return float(middle) if low > SAME_UNIT or high < 1 / SAME_UNIT else 1.0
+
+
+def recent_level(curve: Curve) -> float:
+    """The mean of the last tenth."""
+    return fmean(curve.values[-max(len(curve) // 10, 1) :])

@@ -1,0 +1,1 @@
+"""check(), and the judge that applies the rules to a batch or a run."""

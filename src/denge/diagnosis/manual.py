@@ -1,0 +1,42 @@
+"""The rules as Markdown, for `denge rule` and the manual."""
+
+from denge.diagnosis.catalogue import BATCH_RULES, RULES, RUN_RULES
+from denge.rule_support.rule import EXAMPLE_SETUP, Rule
+
+_INTRODUCTION = """\
+# Rules
+
+<!-- Generated from the rules by `make docs`. -->
+
+An **error** means that training cannot work as meant. A **warning** will very likely cost accuracy or time.
+A **note** is worth knowing, and leaves `report.ok` true. `denge rule NAME` prints any entry of this page.
+"""
+_CHECK = "denge.check(model, inputs, targets, loss=loss, optimizer=optimizer)"
+
+
+def explanation(rule: Rule, *, alone: bool = False) -> str:
+    """With `alone`, the examples' common start comes with it."""
+    method = f" `denge.reference.{rule.reference}` shows the method." if rule.reference else ""
+    lesson = f"Lesson: `denge lab --page {rule.lesson}`.{method}"
+    parts = [f"## {rule.name}", rule.summary, rule.explanation, lesson]
+    if alone:
+        parts += ["Both examples start with:", _code(EXAMPLE_SETUP)]
+    parts += ["Wrong:", _code(rule.wrong), "Right:", _code(rule.right)]
+    if alone and rule in BATCH_RULES:
+        parts.append(f"Try each with `{_CHECK}`.")
+    return "\n\n".join(parts)
+
+
+def page() -> str:
+    rules = sorted(RULES.values(), key=lambda rule: rule.name)
+    rows = [
+        f"| [{rule.name}](#{rule.name}) | {'`watch`' if rule in RUN_RULES else '`check`'} | {rule.summary} |"
+        for rule in rules
+    ]
+    index = "\n".join(["| Rule | Found by | Meaning |", "|---|---|---|", *rows])
+    setup = f"The examples start with these lines. Try those for `check` with\n`{_CHECK}`."
+    return "\n\n".join([_INTRODUCTION.rstrip(), index, setup, _code(EXAMPLE_SETUP), *map(explanation, rules)])
+
+
+def _code(source: str) -> str:
+    return f"```python\n{source.strip()}\n```"

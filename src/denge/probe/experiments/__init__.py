@@ -1,0 +1,1 @@
+"""One experiment a file. Each runs the model in the sandbox and returns measurements."""

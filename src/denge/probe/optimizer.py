@@ -1,0 +1,44 @@
+"""Reads an optimiser's settings, without touching its state."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+from torch.optim import Optimizer
+
+from denge.probe.measurements import Group, OptimizerSettings
+from denge.training.optimizers import require_optimizer
+
+# Settings that only an optimiser which normalises its steps has: Adam and kin, RMSprop, Adagrad, Muon.
+_ADAPTIVE_SETTINGS = ("betas", "eps", "etas", "history_size")
+_ALWAYS_DECOUPLED_SETTINGS = ("ns_steps", "beta2_decay")
+
+
+def resolve_optimizer(optimizer: Any, model: nn.Module) -> Optimizer | None:
+    if optimizer is not None and not isinstance(optimizer, Optimizer) and callable(optimizer):
+        optimizer = optimizer([p for p in model.parameters() if p.requires_grad] or list(model.parameters()))
+    return None if optimizer is None else require_optimizer(optimizer)
+
+
+def read_optimizer(optimizer: Optimizer, parameters: Mapping[str, nn.Parameter]) -> OptimizerSettings:
+    names = {id(parameter): name for name, parameter in parameters.items()}
+    held = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    adaptive = any(setting in optimizer.param_groups[0] for setting in _ADAPTIVE_SETTINGS)
+    groups = tuple(_read_group(group, names, optimizer) for group in optimizer.param_groups)
+    foreign_tensors = sum(id(parameter) not in names for parameter in held)
+    return OptimizerSettings(type(optimizer).__name__, adaptive, groups, foreign_tensors)
+
+
+def _read_group(group: dict[str, Any], names: dict[int, str], optimizer: Optimizer) -> Group:
+    # A scheduler leaves the rate it has reached, which is 0 before a warm-up, and notes the chosen one.
+    rate = group.get("initial_lr", group.get("lr")) or 0.0
+    # Optimisers from outside PyTorch have no flag, and those with moments nearly all decouple their decay.
+    third_party = not type(optimizer).__module__.startswith("torch.") and "betas" in group
+    decoupled = third_party or any(setting in group for setting in _ALWAYS_DECOUPLED_SETTINGS)
+    return Group(
+        parameters=frozenset(names[id(p)] for p in group["params"] if id(p) in names),
+        learning_rate=float(rate),
+        momentum=float(group.get("momentum") or 0.0),
+        weight_decay=float(group.get("weight_decay") or 0.0),
+        decoupled=bool(group.get("decoupled_weight_decay", decoupled)),
+    )

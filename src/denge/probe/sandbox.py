@@ -1,0 +1,179 @@
+"""Runs a model on one batch, any number of times, from the same state and without leaving a trace."""
+
+import gc
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from denge._autograd import autograd_nodes, leaves_of
+from denge._batches import (
+    call_model,
+    device_of,
+    map_tensors,
+    own_loss,
+    scalar_loss,
+    tensors_in,
+)
+from denge._errors import DengeError
+from denge._torch_private import compiler_is_loaded, without_function_modes
+from denge.probe.saved_state import SavedState, is_unfilled
+from denge.probe.task import Task, describe_shapes
+from denge.probe.tracer import Tracer
+from denge.training.loop import keeping_modes, set_training_mode
+from denge.training.seeding import seeded
+
+
+class Sandbox:
+    def __init__(self, task: Task, saved: SavedState) -> None:
+        self.task = task
+        self.saved = saved
+        self.loss_source = "step" if task.step else "loss" if task.loss else "output"
+
+    def reset(self, *, training: bool = True) -> None:
+        """Back to the model as it was handed over, in the mode asked for."""
+        self.saved.restore()
+        if training:
+            set_training_mode(self.task.model)
+        else:
+            self.task.model.eval()
+
+    def forward(self, tracer: Tracer, inputs: Any) -> Any:
+        """The model's output, under the tracer."""
+        inputs = self._own_copy(inputs)
+        with self._tracing(tracer, inputs, "The model"):
+            return call_model(self.task.model, inputs)
+
+    def loss(self, tracer: Tracer) -> Tensor:
+        """The task's loss, under the tracer."""
+        task = self.task
+        if task.step is not None:
+            batch = self._own_copy(task.inputs)
+            with self._tracing(tracer, batch, "The step"):
+                return scalar_loss(task.step(task.model, batch))
+        output = self.forward(tracer, task.inputs)
+        if task.loss is not None:
+            targets = self._own_copy(task.targets)
+            with self._tracing(tracer, None, "The loss", _loss_hint(output, targets)):
+                return scalar_loss(task.loss(output, targets))
+        with self._tracing(tracer, None, "The output's loss"):
+            if (loss := own_loss(output)) is not None:
+                return scalar_loss(loss)
+            self.loss_source = "projection"
+            return _projection(output, task.seed)
+
+    def gradients(self, tracer: Tracer, loss: Tensor) -> dict[str, Tensor | None]:
+        trainable = {
+            name: p
+            for name, p in tracer.parameters.items()
+            if p.requires_grad and not nn.parameter.is_lazy(p)
+        }
+        if not loss.requires_grad or not trainable:
+            return {}
+        try:
+            nodes = autograd_nodes(loss)
+            if not any("CheckpointFunction" in node.name() for node in nodes):
+                found = torch.autograd.grad(loss, list(trainable.values()), allow_unused=True)
+                return dict(zip(trainable, found, strict=True))
+            # Reentrant checkpointing works with backward() alone, which writes .grad on every leaf.
+            for leaf in [*leaves_of(nodes), *(tensor for _, tensor, _ in tracer.unlisted)]:
+                self.saved.add_tensor(leaf)
+            self.task.model.zero_grad()
+            loss.backward()
+            return {name: parameter.grad for name, parameter in trainable.items()}
+        except Exception as error:
+            raise DengeError(f"The backward pass raised {_describe(error)}") from error
+
+    def _own_copy(self, value: Any) -> Any:
+        """The model may write into its input, so it never gets the caller's tensors."""
+        device = device_of(self.task.model)
+        return map_tensors(lambda t: t.detach().to(device, copy=True).requires_grad_(t.requires_grad), value)
+
+    @contextmanager
+    def _tracing(self, tracer: Tracer, inputs: Any, actor: str, hint: str = "") -> Iterator[None]:
+        def protect(module: nn.Module) -> None:
+            with without_function_modes():
+                self.saved.add_module(module)
+
+        tracer.on_foreign_module = protect
+        tracer.mark_inputs(inputs)
+        try:
+            with tracer.tracing():
+                yield
+        except DengeError:
+            raise
+        except Exception as error:
+            if tracer.path is not None:
+                module = type(tracer.modules[tracer.path]).__name__
+                actor = f"Layer {tracer.path} ({module})" if tracer.path else f"The model ({module})"
+            hint = (
+                hint
+                or f"The batch holds {describe_shapes(inputs)}. Check that the model runs on it by itself."
+            )
+            raise DengeError(f"{actor} raised {_describe(error)}\n{hint}") from error
+
+
+@contextmanager
+def sandboxed(task: Task) -> Iterator[Sandbox]:
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        # A full collection walks every object of the process, and a deep model's graph would set off many.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(*gc.get_threshold()[:2], 10**6)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", message=".*global hooks on modules.*")
+        if compiler_is_loaded():
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if isinstance(task.model, nn.parallel.DistributedDataParallel):
+            stack.enter_context(task.model.no_sync())
+        if any(is_unfilled(module) for module in task.model.modules()):
+            _fill_lazy_layers(task)
+        stack.enter_context(seeded(task.seed))
+        yield Sandbox(task, stack.enter_context(SavedState(task.model)))
+
+
+class _ModulesOnly(Tracer):
+    """Knows which module runs, but leaves the operations alone: an unfilled parameter has no shape."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
+def _fill_lazy_layers(task: Task) -> None:
+    with keeping_modes(task.model), seeded(task.seed), SavedState(task.model) as saved:
+        sandbox = Sandbox(task, saved)
+        sandbox.reset(training=False)  # so that a lazy batch norm keeps fresh statistics
+        tracer = _ModulesOnly(task.model)
+        sandbox.loss(tracer) if task.step else sandbox.forward(tracer, task.inputs)
+
+
+def _projection(output: Any, seed: int) -> Tensor:
+    """A stand-in loss. A plain sum would not do: after a layer norm or a softmax it is constant."""
+    outputs = [tensor for tensor in tensors_in(output) if tensor.is_floating_point() and tensor.numel()]
+    if not outputs:
+        raise DengeError("The model's output holds no floating-point tensor. Pass loss= or step=.")
+    generator = torch.Generator().manual_seed(seed)
+    terms = []
+    for tensor in outputs:
+        # Sized like the gradient of a loss that is averaged over the batch.
+        rows = tensor.numel() // tensor.shape[-1] if tensor.dim() > 1 else tensor.numel()
+        direction = (
+            torch.randn(tensor.shape, generator=generator, device="cpu") / (tensor.numel() * rows) ** 0.5
+        )
+        terms.append((tensor.float() * direction.to(tensor.device)).sum())
+    return torch.stack(terms).sum()
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
+
+
+def _loss_hint(output: Any, targets: Any) -> str:
+    return (
+        f"The output holds {describe_shapes(output)}; the targets hold {describe_shapes(targets)}. "
+        "Check that loss(output, targets) accepts them."
+    )

@@ -1,0 +1,62 @@
+"""What is to be examined, and the refusal of what cannot be."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from denge._batches import Loss, Step, tensors_in
+from denge._errors import DengeError
+
+
+@dataclass(frozen=True)
+class Task:
+    """A model, a batch, and the way to a loss."""
+
+    model: nn.Module
+    inputs: Any
+    targets: Any = None
+    loss: Loss | None = None
+    step: Step | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _require_usable(self)
+
+
+def _require_usable(task: Task) -> None:
+    if not isinstance(task.model, nn.Module):
+        kind = type(task.model).__name__
+        raise DengeError(f"The model is of type {kind}. Pass an instance of torch.nn.Module.")
+    if not list(task.model.parameters()):
+        raise DengeError(
+            "The model has no parameters. Layers kept in a plain list or dict are not registered: "
+            "use nn.ModuleList or nn.ModuleDict, and nn.Parameter for bare tensors."
+        )
+    if isinstance(task.model, torch.jit.ScriptModule):
+        raise DengeError(
+            "Nothing inside a TorchScript model can be seen. Pass the model before scripting it."
+        )
+    if any(parameter.is_meta for parameter in task.model.parameters()):
+        raise DengeError("The model is on the meta device, so it has no values. Load or initialise it first.")
+    if task.loss is not None and task.step is not None:
+        raise DengeError("Both loss= and step= were given, but step replaces loss. Pass one of them.")
+    for name, function in (("loss", task.loss), ("step", task.step)):
+        if function is not None and not callable(function):
+            raise DengeError(
+                f"{name}= is of type {type(function).__name__}. Pass the function, not its result."
+            )
+    tensors = list(tensors_in(task.inputs))
+    if tensors and not tensors[0].is_nested and tensors[0].numel() == 0:
+        raise DengeError(
+            f"The batch is empty: it holds {describe_shapes(task.inputs)}. Pass at least two samples."
+        )
+    if any(tensor.is_meta for tensor in tensors):
+        raise DengeError("The batch is on the meta device, so it has no values. Pass real data.")
+
+
+def describe_shapes(value: Any) -> str:
+    tensors = [tensor for tensor in tensors_in(value) if not tensor.is_nested]
+    described = [f"{str(t.dtype).removeprefix('torch.')} {tuple(t.shape)}" for t in tensors[:4]]
+    return ", ".join(described) or f"no tensor (it is of type {type(value).__name__})"

@@ -1,0 +1,1 @@
+"""What a rule is, and the wording that several rules share."""

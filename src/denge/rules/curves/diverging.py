@@ -1,0 +1,130 @@
+"""The rule `diverging`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from denge._skipped import Skipped
+from denge.analysis.curves import jitter, mostly_above, moving_means
+from denge.analysis.run import NOISY_BATCHES, RunSoFar
+from denge.report.finding import Finding
+from denge.report.history import Curve
+from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule, run_example
+
+BLOWN = 10.0  # times the loss at the start
+BLOWN_FOR_GOOD = 1e4  # sound runs at a high rate come back from a few batches at less
+LOST = 0.7  # of what had been learnt. A warm restart gives back under half.
+NOISE = 3.0  # standard deviations
+LASTING_POINTS, LASTING_STEPS = 20, 50
+UNLEARNT = 0.85  # of an untrained model's loss
+RECOVERY_STEPS = 200
+ADVICE = (
+    "Go back to weights from before that step. Divide the learning rate by 10, or warm it up, and clip the "
+    "gradient before each step:\n"
+    "    nn.utils.clip_grad_norm_(model.parameters(), 1.0)\n"
+    "Also check that the loop calls optimizer.zero_grad(), and that the loss has the right sign."
+)
+
+
+def find(so_far: RunSoFar) -> Iterator[Finding | Skipped]:
+    if not so_far.train and not so_far.probed:
+        yield Skipped(RULE.name, "no finite training loss was logged, as by run.log(train_loss=...)")
+        return
+    chance = so_far.chance or 0.0
+    finding = _blows_up(so_far, so_far.train, chance if so_far.logs_the_criterion else 0.0) or _climbs(so_far)
+    # A first epoch's mean may be blown up already, and then only the sampled batches show the start.
+    finding = finding or _blows_up(so_far, so_far.probed, chance)
+    if finding is not None and so_far.breakdown.fatal:
+        message = f"{finding.message} At step {so_far.breakdown.step:,} it was no longer finite."
+        finding = replace(finding, severity="error", message=message, consequences=("non-finite",))
+    if finding is not None:
+        yield finding
+
+
+def _blows_up(so_far: RunSoFar, curve: Curve, chance: float) -> Finding | None:
+    values = np.array(curve.values)
+    if len(values) < 2 or values.min() < 0:  # a loss that can be negative has no scale
+        return None
+    # Where chance is not known, allow for a small first batch that was lucky.
+    luck = math.exp(NOISE * min(max(so_far.batch_noise - NOISY_BATCHES, 0.0), 3.0))
+    start = max(values[0], chance) if chance or not so_far.tiny_batches else values[0] * luck
+    blown = np.flatnonzero(values > BLOWN * start)
+    if not start or not len(blown):
+        return None
+    recent = _recent(curve, so_far.finished)
+    if so_far.breakdown.fatal:
+        ending = "." if blown[-1] >= len(values) - 3 else None
+    elif (recent and mostly_above(recent) > BLOWN * start) or min(values[-3:]) > BLOWN_FOR_GOOD * start:
+        ending = f", and is now {values[-1]:.3g}."
+    else:
+        waited = curve.steps[-1] - curve.steps[blown[0]] >= RECOVERY_STEPS or (so_far.finished and recent)
+        unlearnt = waited and (so_far.left or 0.0) > UNLEARNT
+        ending = f". It came back only to {values[-1]:.3g}, as if nothing was learnt." if unlearnt else None
+    if ending is None:
+        return None
+    before = values[: blown[0]].min()
+    message = f"The training loss shot up from {before:.3g} to {values.max():.3g}{ending}"
+    return RULE.finding("error", "", message, ADVICE, step=curve.steps[blown[0]])
+
+
+def _climbs(so_far: RunSoFar) -> Finding | None:
+    curve = so_far.train
+    recent = _recent(curve, so_far.finished)
+    if not recent:
+        return None
+    width = max(len(recent) // 3, 1)
+    means = moving_means(curve.values, width)
+    start = so_far.start_of(curve)
+    best, now = min(float(means.min()), max(start, float(means[0]) / 2)), mostly_above(recent)
+    top = max(start, so_far.untrained or best)
+    learnt = top - best
+    noise = jitter(curve.values[: max(int(means.argmin()) + len(recent), len(curve) // 2)])
+    # A loss that has fallen by little must rise well past its start.
+    if now - best <= max(LOST * learnt, abs(best) / 2, NOISE * noise):
+        return None
+    if len(curve) < 2 * len(recent) or (means[-1] < means[-len(recent) :].max() / 2 and not so_far.finished):
+        return None  # it is on its way down again
+    lowest = int(means.argmin())
+    below = lowest + np.flatnonzero(means[lowest:] <= max((best + now) / 2, means[lowest]))[-1]
+    message = (
+        f"The training loss has climbed from {best:.3g} to {means[-1]:.3g}, where its noise is {noise:.1g}, "
+        "and stays there."
+    )
+    return RULE.finding("error", "", message, ADVICE, step=curve.steps[min(below + width, len(curve) - 1)])
+
+
+def _recent(curve: Curve, finished: bool) -> tuple[float, ...]:
+    """The latest points, as many as it takes for a rise to have lasted. Empty while there are too few."""
+    if len(curve) < 4:
+        return ()
+    spanning = sum(step > curve.steps[-1] - LASTING_STEPS for step in curve.steps)
+    count = max(min(spanning, LASTING_POINTS, len(curve) // 2 if finished else spanning), 3)
+    return curve.values[-count:] if len(curve) > count else ()
+
+
+_SETUP = (
+    "model = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2))\n"
+    "optimizer = torch.optim.SGD(model.parameters(), lr={}, momentum=0.9)"
+)
+RULE = Rule(
+    name="diverging",
+    lesson="initialisation",
+    summary="The training loss climbs or blows up, and does not come back.",
+    explanation="A step that is too long lands where the slope is steeper, so the next is longer still. The "
+    "loss then overflows, or falls back to that of guessing because the units have died. A spike that the "
+    "run recovers from passes. Where the loss may rise by design, as in a GAN or in reinforcement learning, "
+    'pass ignore=["diverging"].',
+    wrong=run_example(_SETUP.format(20.0)),
+    right=run_example(_SETUP.format(0.1)),
+    find_in_run=find,
+    explains=(
+        *SIGNAL_CONSEQUENCES,
+        "symmetric-units",
+        "non-finite",
+        "update-size",
+        "overfitting",
+        "underfitting",
+    ),
+)

@@ -1,0 +1,125 @@
+"""The rule `overfitting`."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+
+from denge._skipped import Skipped
+from denge.analysis.curves import jitter, mostly_above, moving_means, wander
+from denge.analysis.run import RunSoFar, recent_level
+from denge.report.finding import Finding
+from denge.rule_support.rule import Rule, run_example
+
+FEWEST_POINTS = 5
+NOISE = 3.0  # standard deviations
+# A rise must also matter, as a share of the lowest loss and of an untrained model's. A classifier that is
+# nearly always right grows surer of its few errors, and its loss creeps up at no cost in accuracy.
+RISE, RISE_OF_UNTRAINED = 0.05, 0.03
+# With no rise: the share of what the model has learnt that holds for the training data alone.
+MEMORISED = 0.5
+WIDE_GAP = 0.35
+NOTHING_LEARNT = 0.9  # of an untrained model's loss
+LONG_STALL = 10  # validation losses
+ADVICE = (
+    "In this order:\n"
+    "1. Stop early, with watch(..., patience=5), run.should_stop and run.restore_best().\n"
+    "2. Add weight decay, or raise it:\n"
+    "    optimizer = torch.optim.AdamW(denge.decay_groups(model, 0.1))\n"
+    "3. Add dropout, or raise it. denge.tune searches the decay and the dropout for you.\n"
+    "4. Get more data, or augment what you have."
+)
+
+
+def find(so_far: RunSoFar) -> Iterator[Finding | Skipped]:
+    if skipped := so_far.lacks_curves(RULE.name, FEWEST_POINTS):
+        yield skipped
+    elif finding := _rises(so_far) or _stalls(so_far):
+        yield finding
+
+
+def _rises(so_far: RunSoFar) -> Finding | None:
+    values = so_far.val.values
+    width = max(len(values) // 10, 1)
+    # A run in progress is judged again and again, so there a rise has to last longer.
+    recent = max(width, 3) if so_far.finished else max(2 * width, 4)
+    means = moving_means(values, width)
+    lowest = int(means.argmin())
+    best, now = float(means[lowest]), mostly_above(values[-recent:])
+    since = values[min(lowest, len(values) - 4) :]
+    noise = max(jitter(values[-max(len(since), 12) :]), wander(since))
+    doubt = 1 + 4 / len(since)  # a few points understate their own noise
+    if _memorised(so_far, now) > WIDE_GAP:  # the gap is evidence too
+        doubt /= 2
+    scale = max((so_far.untrained or 0.0) if _comparable(so_far) else values[0], values[0] - best)
+    if now - best <= max(NOISE * doubt * noise, RISE * best, RISE_OF_UNTRAINED * scale):
+        return None
+    step = so_far.val.steps[lowest + int(np.argmin(values[lowest : lowest + width]))]
+    then, later = _train_level_at(so_far, step), recent_level(so_far.train)
+    train = so_far.train.values
+    error = jitter(train[len(train) // 2 :]) / max(len(train) // 20, 1) ** 0.5
+    if then - later <= max(RISE * then, 2 * error) or (so_far.left or 0.0) > NOTHING_LEARNT:
+        return None
+    message = (
+        f"The validation loss has risen from {min(values):.3g} to {values[-1]:.3g}, where its noise is "
+        f"{noise:.1g}, while the training loss fell from {then:.3g} to {later:.3g}. The model is learning "
+        "its training samples by heart."
+    )
+    return RULE.finding("warning", "", message, ADVICE, step=step)
+
+
+def _stalls(so_far: RunSoFar) -> Finding | None:
+    values, untrained = so_far.val.values, so_far.untrained
+    half = len(values) // 2
+    if untrained is None or half < LONG_STALL or _memorised(so_far, min(values[half:])) < MEMORISED:
+        return None
+    train = recent_level(so_far.train)
+    still_falling = fmean(values[half : half + half // 2]) - fmean(values[half + half // 2 :])
+    if still_falling > 0.01 * untrained:
+        return None
+    message = (
+        f"The validation loss has stalled at {recent_level(so_far.val):.3g}, while the training loss fell "
+        f"from {untrained:.3g} to {train:.3g}. Most of what the model has learnt holds for its training "
+        "samples alone."
+    )
+    return RULE.finding("warning", "", message, ADVICE, step=so_far.val.steps[half])
+
+
+def _memorised(so_far: RunSoFar, val: float) -> float:
+    """The share of the fall in the training loss that the validation loss has not followed."""
+    train, untrained = recent_level(so_far.train), so_far.untrained
+    if untrained is None or not _comparable(so_far) or train > untrained / 2:
+        return 0.0
+    return (val - train) / (untrained - train)
+
+
+def _comparable(so_far: RunSoFar) -> bool:
+    """The two losses began alike, so one is not a sum where the other is a mean."""
+    return so_far.untrained is not None and so_far.val.values[0] < 1.5 * so_far.untrained
+
+
+def _train_level_at(so_far: RunSoFar, step: int) -> float:
+    train = so_far.train
+    # By shares of the run, which also holds where the two are logged with no steps between.
+    position = int(np.searchsorted(train.steps, step * train.steps[-1] / max(so_far.val.steps[-1], 1)))
+    reach = len(train) // 40
+    return fmean(train.values[max(min(position, len(train) - 1) - reach, 0) : position + reach + 1])
+
+
+_SETUP = (
+    "inputs, targets = inputs[:128], targets[:128]\n"
+    "targets[:24] = 1 - targets[:24]  # some wrong labels\n"
+    "model = nn.Sequential(nn.Linear(8, 128), nn.ReLU(), nn.Linear(128, 2))\n"
+)
+RULE = Rule(
+    name="overfitting",
+    lesson="regularisation",
+    summary="The validation loss rises, or stalls far behind, while the training loss falls.",
+    explanation="A model with room to spare goes on to fit the noise in its training samples, and that makes "
+    "it worse on new ones. A rise counts only if it is three times the noise in the validation curve, lasts, "
+    "and is large enough to matter. A gap between the two losses is normal while both fall.",
+    wrong=run_example(_SETUP + "optimizer = torch.optim.AdamW(model.parameters(), 0.01, weight_decay=0)"),
+    right=run_example(_SETUP + "optimizer = torch.optim.SGD(model.parameters(), 0.1, weight_decay=0.05)"),
+    find_in_run=find,
+    reference="early_stopping",
+)

@@ -1,0 +1,46 @@
+"""The rule `training-in-eval-mode`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.run import RunSoFar
+from denge.report.finding import Finding
+from denge.rule_support.rule import Rule, run_example
+
+FEWEST_STEPS = 2
+
+
+def find(so_far: RunSoFar) -> Iterator[Finding]:
+    spell = so_far.in_eval
+    if spell is None or spell.steps < FEWEST_STEPS or not spell.paths:
+        return
+    if spell.first_step > 1:
+        advice = "Something called model.eval(), probably for validation. At the start of every epoch, call:"
+    else:
+        advice = "A model from from_pretrained() starts in eval mode. Before training, call:"
+    yield RULE.finding(
+        "warning",
+        spell.paths[0],
+        f"{spell.steps:,} of {so_far.steps:,} steps were taken with every layer that trains in eval mode. "
+        "There dropout drops nothing, and batch norm neither uses the batch nor updates its statistics.",
+        f'{advice}\n    model.train()\nIf you mean it, pass ignore=["{RULE.name}"].',
+        spell.paths,
+        spell.first_step,
+    )
+
+
+_SETUP = (
+    "model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Dropout(0.2), nn.Linear(32, 2))\n"
+    "optimizer = torch.optim.SGD(model.parameters(), lr=0.5)"
+)
+RULE = Rule(
+    name="training-in-eval-mode",
+    lesson="regularisation",
+    summary="The optimiser steps while the model is in eval mode, so dropout and batch norm are off.",
+    explanation="model.eval() lasts until model.train(). A loop that calls train() once, before the first "
+    "epoch, trains every later epoch without its regularisation, and raises no error. A frozen part kept in "
+    "eval mode passes, as does a model with no layer that tells the modes apart.",
+    wrong=run_example(_SETUP, epochs=30, trains=False),
+    right=run_example(_SETUP, epochs=30),
+    find_in_run=find,
+    reference="Dropout",
+)

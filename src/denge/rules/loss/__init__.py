@@ -1,0 +1,1 @@
+"""Rules on the loss and its targets."""

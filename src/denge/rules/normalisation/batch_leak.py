@@ -1,0 +1,54 @@
+"""The rule `batch-leak`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.probe import operations
+from denge.report.finding import Finding
+from denge.rule_support.rule import Rule
+
+_ADVICE = {
+    "batch_norm": "Give this batch norm running statistics (track_running_stats=True), and let it follow the "
+    "model's mode (training=self.training).",
+    **dict.fromkeys(operations.SOFTMAXES, "Take the softmax over the classes or positions, not over axis 0."),
+    **dict.fromkeys(
+        (*operations.RECURRENT, operations.ATTENTION, "bmm", "baddbmm"),
+        "It takes the batch for the sequence. Pass batch_first=True, or transpose its input.",
+    ),
+}
+_GENERAL = (
+    "Look there for a mean, std or sum over axis 0 or over everything, and for a view that should be a "
+    "transpose. Layer norm takes its statistics over the last axis: x.mean(-1, keepdim=True)."
+)
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    if leak := facts.measured.leak:
+        yield RULE.finding(
+            "warning",
+            leak.op,
+            "In eval mode, replacing half of the batch moved the outputs of the other half by "
+            f"{leak.moved:.1%}. The samples first mix at {leak.op.name}. A prediction will depend on what is "
+            "batched with it.",
+            _ADVICE.get(leak.op.name, _GENERAL),
+        )
+
+
+_MODEL = (
+    "class Normalise(nn.Module):\n"
+    "    def forward(self, x):\n"
+    "        return (x - x.mean({0}, keepdim=True)) / (x.var({0}, keepdim=True) + 1e-5).sqrt()\n\n"
+    "model = nn.Sequential(nn.Linear(64, 64), Normalise(), nn.ReLU(), nn.Linear(64, 10))"
+)
+RULE = Rule(
+    name="batch-leak",
+    lesson="normalisation",
+    summary="In eval mode, one sample's output depends on the other samples.",
+    explanation="A statistic over the wrong axis, or a sequence layer without batch_first, mixes samples. "
+    "The model may still learn, but its answers change with the batch and fail on one sample. The probe "
+    "changes some samples and watches the rest. Where the batch axis is uncertain, the rule is skipped.",
+    wrong=_MODEL.format(0),
+    right=_MODEL.format(-1),
+    find=find,
+    reference="layernorm_forward",
+)

@@ -1,0 +1,50 @@
+"""The rule `batchnorm-frozen`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.report.finding import Finding
+from denge.rule_support.advice import quoted
+from denge.rule_support.rule import Rule
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    run = facts.forward
+    if not any(parameter.trainable for parameter in run.parameters.values()):
+        return
+    for op in run.ops:
+        norm = op.norm
+        if norm is None or norm.statistics is None:
+            continue
+        # Nothing before it or in it learns, which is when its result needs no gradient.
+        frozen = norm.scale is not None and not run.parameters[norm.scale].trainable and not op.requires_grad
+        if frozen and norm.uses_batch and norm.momentum != 0:
+            yield RULE.finding(
+                "warning",
+                op,
+                "This batch norm and everything before it is frozen, but it is in training mode: it "
+                "normalises by each batch and overwrites its running statistics, so the frozen part still "
+                "changes.",
+                "After every model.train(), put it back in eval mode:\n    "
+                f"model.get_submodule({quoted(op.path)}).eval()",
+            )
+        elif not norm.uses_batch and norm.never_updated and op.signals[0].requires_grad:
+            message = "This batch norm is in eval mode and has never seen data, so it normalises nothing."
+            yield RULE.finding("note", op, message, "Put it in training mode, or load its statistics.")
+
+
+_MODEL = (
+    "trunk = nn.Sequential(nn.Linear(64, 64, bias=False), nn.BatchNorm1d(64), nn.ReLU())\n"
+    "model = nn.Sequential(trunk.requires_grad_(False){}, nn.Linear(64, 10))"
+)
+RULE = Rule(
+    name="batchnorm-frozen",
+    lesson="normalisation",
+    summary="A frozen batch norm still updates its running statistics.",
+    explanation="requires_grad_(False) freezes parameters, and running statistics are not parameters. Only "
+    "eval mode freezes those, and model.train() undoes it.",
+    wrong=_MODEL.format(""),
+    right=_MODEL.format(".eval()"),
+    find=find,
+    reference="BatchNorm",
+)

@@ -1,0 +1,71 @@
+"""The rule `norm-axis`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.probe.measurements import Kind, Op
+from denge.report.finding import Finding
+from denge.rule_support.advice import line_to_change
+from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for op in facts.forward.ops:
+        if _is_lone_softmax(facts, op):
+            message = f"This {op.name} runs over one value, so what comes out is the same for every input."
+            advice = "Check its dim. For a single output, use a sigmoid or a loss on logits."
+            yield RULE.finding("error", op, message, advice + line_to_change(op))
+        norm = op.norm
+        if norm is None or op not in facts.forward.reaches_loss or not op.inside_model:
+            continue
+        centres = norm.variety in ("layer", "group", "instance")
+        if (centres and norm.values <= 2) or (norm.variety == "rms" and norm.values == 1):
+            result = "the same for every input" if centres and norm.values == 1 else "nothing but a sign"
+            yield RULE.finding(
+                "error" if norm.values == 1 else "warning",
+                op,
+                f"This {norm.variety} norm takes each statistic over {norm.values} "
+                f"value{'s' * (norm.values > 1)}, so what comes out is {result}.",
+                "Remove it, or normalise over more values: a wider layer, or fewer groups.",
+            )
+        elif norm.mistaken_axis is not None and not facts.working:
+            taken, features = norm.mistaken_axis
+            last = norm.variety in ("layer", "rms")
+            yield RULE.finding(
+                # Equal lengths are how the slip escapes a shape error. Unequal ones were chosen.
+                "warning" if taken == features else "note",
+                op,
+                f"This {norm.variety} norm takes {'the last axis' if last else 'axis 1'} (length {taken}) "
+                f"for the features, but the layer before it puts its {features} features "
+                f"{'on axis 1' if last else 'last'}.",
+                "Use nn.GroupNorm(1, channels), or move the channels last before the norm and back after it."
+                if last
+                else "Transpose to (batch, features, positions) before the norm and back after it.",
+            )
+
+
+def _is_lone_softmax(facts: Facts, op: Op) -> bool:
+    """Inside attention over a single position it does no harm."""
+    if op.kind is not Kind.SOFTMAX or op.signal is None or op.signal.rms != (op.name == "softmax"):
+        return False
+    return (
+        1 in op.shape
+        and op in facts.forward.reaches_loss
+        and op not in facts.forward.hidden
+        and len(op.shape) < 3
+    )
+
+
+_DATA = "targets, loss = torch.randn(128, 1), F.mse_loss\n"
+RULE = Rule(
+    name="norm-axis",
+    lesson="normalisation",
+    summary="A norm runs over one or two values, or over an axis that does not hold the features.",
+    explanation="One value minus its own mean is zero, and two normalised values are always ±1, so the "
+    "signal ends there. A norm on the wrong axis raises no error when the two lengths happen to be equal.",
+    wrong=_DATA + "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1), nn.LayerNorm(1))",
+    right=_DATA + "model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 1))",
+    find=find,
+    explains=SIGNAL_CONSEQUENCES,
+    reference="layernorm_forward",
+)

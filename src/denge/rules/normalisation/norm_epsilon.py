@@ -1,0 +1,51 @@
+"""The rule `norm-epsilon`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.probe import operations
+from denge.report.finding import Finding
+from denge.rule_support.rule import Rule
+
+# The second argument of a batch norm is eps, so a momentum given by position lands there.
+TOO_LARGE = 0.05
+_RISK = "Values that hardly vary then give NaN, or a gradient that overflows."
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    run = facts.forward
+    for op in run.ops:
+        norm = op.norm
+        if norm is not None and norm.epsilon is not None:
+            if norm.epsilon <= norm.smallest_number / 2:
+                lost = f"is zero in this dtype, whose smallest number is {norm.smallest_number:.0e}"
+                message = f"eps={norm.epsilon:g} {lost if norm.epsilon else 'guards nothing'}. {_RISK}"
+                yield RULE.finding("warning", op, message, "Use eps=1e-5, or run the norm in float32.")
+            elif norm.epsilon >= TOO_LARGE:
+                message = f"eps={norm.epsilon:g} is added to every variance, so the result is not normalised."
+                advice = "Use eps=1e-5. If this was meant as a momentum, pass it by name."
+                yield RULE.finding("warning", op, message, advice)
+        elif op.lost_epsilon and (
+            op.name == "normalize"
+            or any(c.name in operations.ROOTS or c.name == "div" for c in run.consumers[op])
+        ):
+            message = f"The epsilon {op.number:g} is zero in {op.lost_epsilon}. {_RISK}"
+            yield RULE.finding("warning", op, message, "Use 1e-5, or compute this in float32: x.float().")
+
+
+_MODEL = (
+    "inputs = inputs.half()\n"
+    "model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64, eps={}), nn.ReLU(), nn.Linear(64, 10)).half()"
+)
+RULE = Rule(
+    name="norm-epsilon",
+    lesson="normalisation",
+    summary="A norm's epsilon is lost in the dtype, or is so large that it replaces the variance.",
+    explanation="The epsilon keeps a division by a tiny variance finite. float16 has no number below 6e-8, "
+    "so the common 1e-8 and 1e-12 protect nothing there. bfloat16 and autocast are safe.",
+    wrong=_MODEL.format("1e-12"),
+    right=_MODEL.format("1e-5"),
+    find=find,
+    explains=("vanishing-signal",),
+    reference="layernorm_forward",
+)

@@ -1,0 +1,43 @@
+"""The rule `redundant-bias`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.probe.measurements import Op
+from denge.report.finding import Finding
+from denge.rule_support.rule import Rule
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    run = facts.forward
+    needed = {op.path for op in run.layers if not _cancelled(op, run.consumers[op])}
+    for op in run.layers:
+        biases = [
+            name for name in (op.weights.biases if op.weights else ()) if run.parameters[name].trainable
+        ]
+        if biases and op.path not in needed:
+            message = "The norm after this layer subtracts each unit's mean, which cancels the layer's bias."
+            yield RULE.finding("note", op, message, "Pass bias=False. The norm's own shift does that job.")
+
+
+def _cancelled(layer: Op, following: list[Op]) -> bool:
+    units_are_channels = layer.unit_axis == 1 or len(layer.shape) == 2
+    return (
+        units_are_channels
+        and bool(following)
+        and all(op.norm and (op.norm.uses_batch or op.norm.variety == "instance") for op in following)
+    )
+
+
+_MODEL = "model = nn.Sequential(nn.Linear(64, 64{}), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 10))"
+RULE = Rule(
+    name="redundant-bias",
+    lesson="normalisation",
+    summary="A bias just before batch norm has no effect.",
+    explanation="Batch norm and instance norm subtract each unit's mean, and any bias with it. The bias "
+    "does no harm, so this is a note.",
+    wrong=_MODEL.format(""),
+    right=_MODEL.format(", bias=False"),
+    find=find,
+    reference="batchnorm_forward",
+)

@@ -1,0 +1,55 @@
+"""The rule `dropout-no-effect`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.probe import operations
+from denge.probe.measurements import Kind
+from denge.report.finding import Finding, Severity
+from denge.rule_support.rule import Rule
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    run = facts.forward
+    all_seen = not any(op.kind is Kind.OPAQUE for op in run.ops)
+    # Where some dropout does run, an idle module may only hold the rate for it, as in fused attention.
+    if all_seen and not any(op.mask and op.mask.random for op in run.masks):
+        for path in facts.measured.idle_dropouts:
+            message = "This dropout is made in __init__, but forward never calls it, and no other runs."
+            severity: Severity = "note" if facts.trained else "warning"
+            yield RULE.finding(severity, path, message, "Call it in forward, or remove it.")
+    for op in run.masks:
+        mask = op.mask
+        if mask is None or not mask.random or not op.signals:
+            continue
+        unused = all_seen and not run.consumers[op] and op not in run.outputs
+        if unused and mask.active and op.signals[0] in run.reaches_loss and op.kind is not Kind.WEIGHTED:
+            message = "The result of this dropout is thrown away, and the values go on without it."
+            yield RULE.finding("warning", op, message, "Use what it returns: x = dropout(x).")
+        elif not mask.active and mask.owner_training and op.inside_model and op.kind is Kind.DROPOUT:
+            message = f"This dropout of {mask.rate:g} is called with training=False while the model trains."
+            yield RULE.finding("warning", op, message, "Pass training=self.training.")
+        elif op.name in operations.RECURRENT and op.weights and op.weights.stacked == 1:
+            message = f"dropout={mask.rate:g} acts between stacked recurrent layers, and there is only one."
+            yield RULE.finding("warning", op, message, "Put an nn.Dropout after the layer instead.")
+
+
+_MODEL = (
+    "class Drop(nn.Module):\n"
+    "    def forward(self, x):\n"
+    "        {}F.dropout(x, 0.5, self.training)\n"
+    "        return x\n\n"
+    "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), Drop(), nn.Linear(64, 10))"
+)
+RULE = Rule(
+    name="dropout-no-effect",
+    lesson="regularisation",
+    summary="A dropout is written but drops nothing.",
+    explanation="It is never called, its result is discarded, it is told that the model is not training, or "
+    "it is the dropout argument of a recurrent layer that is not stacked. The model then overfits at any "
+    "rate.",
+    wrong=_MODEL.format(""),
+    right=_MODEL.format("x = "),
+    find=find,
+    reference="dropout",
+)

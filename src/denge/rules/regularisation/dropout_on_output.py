@@ -1,0 +1,50 @@
+"""The rule `dropout-on-output`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.dropouts import dropouts
+from denge.analysis.facts import Facts, behind
+from denge.probe.measurements import Kind, Op
+from denge.report.finding import Finding
+from denge.rule_support.rule import Rule
+
+_HANDS_ON = (Kind.RESHAPE, Kind.ACTIVATION, Kind.SOFTMAX, Kind.AFFINE)
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    run = facts.forward
+    predictions = [op.signals[0] for op in run.ops if op.kind is Kind.CRITERION and op.signals]
+    # Without targets, the output may well be features for something else to read.
+    if not predictions and facts.measured.has_targets and facts.measured.loss_source == "loss":
+        predictions = run.outputs
+    last = {op for prediction in predictions for op in _chain(prediction)}
+    for op, mask in dropouts(facts):
+        if op in last and op not in run.hidden and op.kind is not Kind.WEIGHTED:
+            yield RULE.finding(
+                "warning",
+                op,
+                f"This dropout comes after the last layer, so it zeroes {mask.rate:.0%} of the predictions "
+                "themselves. No later layer can make up for them.",
+                "Move it before the last layer.",
+            )
+
+
+def _chain(op: Op) -> Iterator[Op]:
+    end = behind(op, _HANDS_ON)
+    while op is not end:
+        yield op
+        op = op.signals[0]
+    yield end
+
+
+RULE = Rule(
+    name="dropout-on-output",
+    lesson="regularisation",
+    summary="Dropout is applied to the predictions.",
+    explanation="Dropout teaches the next layer not to rely on any one unit. After the last layer there is "
+    "no next one: the right answer's score is zeroed at random, and the training loss cannot get low.",
+    wrong="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10), nn.Dropout(0.5))",
+    right="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Dropout(0.5), nn.Linear(64, 10))",
+    find=find,
+    reference="dropout",
+)

@@ -1,0 +1,1 @@
+"""Rules on the signal and the gradient through the layers."""

@@ -1,0 +1,101 @@
+"""The rule `dead-units`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts, behind, feeding_layer
+from denge.probe.measurements import Op
+from denge.report.finding import Finding, Severity
+from denge.rule_support.advice import init_call, quoted
+from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+
+# Deep sound networks leave up to half of a layer off for a whole batch, as their samples come to agree.
+DEAD_SHARE = 0.85
+RARELY_ON = 0.01
+FEWEST_SAMPLES = 8
+NARROW = 16  # a narrower layer off the main path, as in a squeeze block, can be off by chance
+_TAKE_SCORES = ("cross_entropy", "log_softmax", "binary_cross_entropy_with_logits")
+_FLAT_BELOW_ZERO = ("relu", "relu6")
+_FLAT_FAR_BELOW_ZERO = ("gelu", "silu", "mish", "hardswish", "elu", "celu")
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    if facts.working:
+        return
+    on_trunk = set(facts.whole_trunk.path if facts.whole_trunk else ())
+    yield from _clipped_scores(facts)
+    for op in facts.forward.ops:
+        if not _is_dead(op) or op not in facts.forward.reaches_loss or op.units is None:
+            continue
+        layer = feeding_layer(op)
+        if layer is None or layer.weights is None:
+            continue
+        main, complete = op in on_trunk, op.units.dead > 0.99
+        if facts.trained and not (main and op.units.dead > 0.95):
+            continue
+        by_chance = layer.weights.units < NARROW and not (main and complete)
+        severity: Severity = "note" if by_chance else "error" if main and complete else "warning"
+        yield RULE.finding(
+            severity,
+            layer,
+            f"{op.units.dead:.0%} of the units never switch on the {op.function} that follows, for any of "
+            f"the samples, and {op.units.active:.1%} of all values do. A unit that is off gets no gradient.",
+            _advice(facts, layer),
+        )
+
+
+def _clipped_scores(facts: Facts) -> Iterator[Finding]:
+    run = facts.forward
+    for op in run.ops:
+        if op.name not in _TAKE_SCORES or not op.signals or op in run.hidden or op not in run.reaches_loss:
+            continue
+        last = behind(op.signals[0])
+        if last.function in _FLAT_BELOW_ZERO and last.units and behind(last.signals[0]).name == "linear":
+            yield RULE.finding(
+                "warning",
+                behind(last.signals[0]),
+                f"The class scores go through a {last.function}, which is off for "
+                f"{1 - last.units.active:.0%} of them. A class whose score is below zero gets no gradient, "
+                "and may never be predicted.",
+                "Remove the activation after the last layer.",
+            )
+
+
+def _is_dead(op: Op) -> bool:
+    before = (op.pointwise_root or op.signals[0]).signal if op.units else None
+    if op.units is None or before is None or before.samples < FEWEST_SAMPLES:
+        return False
+    # Values that are all but zero have faded, which is another rule's finding.
+    least_size = 1e-3 if op.function in _FLAT_BELOW_ZERO else 2.0
+    flat = op.function in _FLAT_BELOW_ZERO + _FLAT_FAR_BELOW_ZERO and before.rms > least_size
+    return flat and (op.units.dead >= DEAD_SHARE or op.units.active < RARELY_ON)
+
+
+def _advice(facts: Facts, layer: Op) -> str:
+    assert layer.weights is not None
+    for name in layer.weights.biases:
+        bias = facts.forward.parameters[name]
+        if layer.signal and bias.rms > layer.signal.varying:
+            return (
+                f"Its bias, of size {bias.rms:.2g}, outweighs a signal of {layer.signal.varying:.2g}. "
+                f"Start it at zero:\n    nn.init.zeros_(model.get_parameter({quoted(name)}))\n"
+                f"Or centre the layer on the data:\n{init_call('data', [layer.path])}"
+            )
+    return "Centre the layer on the data. If training did this, lower the learning rate too:\n" + init_call(
+        "data", [layer.path]
+    )
+
+
+_MODEL = "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))\n"
+RULE = Rule(
+    name="dead-units",
+    lesson="initialisation",
+    summary="Nearly all of a layer's ReLU-like units are off for every sample.",
+    explanation="A ReLU passes no gradient where its input is negative, so a unit that no sample switches on "
+    "cannot recover. A negative bias does this from the start, and too high a learning rate does it later. "
+    "A ReLU on the class scores does it to whole classes.",
+    wrong=_MODEL + "nn.init.constant_(model[0].bias, -5.0)",
+    right=_MODEL + "nn.init.zeros_(model[0].bias)",
+    find=find,
+    explains=SIGNAL_CONSEQUENCES,
+    reference="he_std",
+)

@@ -1,0 +1,70 @@
+"""The rule `input-scale`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts, behind
+from denge.probe.measurements import Kind, Op, Signal
+from denge.report.finding import Finding
+from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+
+# Pixels from 0 to 255 measure 70 to 150, and diverge at usual rates. Counts up to 16 measure 8, and train.
+LARGE = 30.0
+# One column this far above the typical one drowns the others, with or without a norm after the layer.
+LOPSIDED = 100.0
+SMALL = 3e-3
+HARMLESS_OUTPUT = 3.0  # weights that are scaled to match large inputs leave nothing to report
+ADVICE = (
+    "Standardise each column or channel with the training set's statistics:\n"
+    "    inputs = (inputs - mean) / std.clamp(min=1e-6)"
+)
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    if facts.working:
+        return
+    layers = [op for op in facts.forward.layers if op.columns and op in facts.forward.reaches_loss]
+    entering = [(op, op.signals[0].signal) for op in layers if op.signals and op.signals[0].signal]
+    if entering and all(s.samples > 1 and s.varying <= 1e-6 * s.rms for _, s in entering if s):
+        if facts.whole_trunk and facts.whole_trunk.layers[0] is entering[0][0]:
+            message = "Every sample in the batch is the same, so there is nothing to learn or to measure."
+            yield RULE.finding("warning", entering[0][0], message, "Pass a batch of real, varied samples.")
+        return
+    for layer, signal in entering:
+        if signal and (fault := _fault(facts, layer, signal)):
+            yield RULE.finding("warning", layer, fault, ADVICE)
+
+
+def _fault(facts: Facts, layer: Op, signal: Signal) -> str | None:
+    columns, output = layer.columns, layer.signal
+    if columns is None or output is None or behind(layer.signals[0]).kind is Kind.NORM:
+        return None
+    normalised = any(op.kind is Kind.NORM for op in facts.forward.consumers[layer])
+    recurrent = layer.weights is not None and layer.weights.layout == "recurrent"
+    passed_on = recurrent or output.rms > HARMLESS_OUTPUT
+    if passed_on and columns.largest_rms > max(LARGE, LOPSIDED * columns.typical_std) and columns.typical_std:
+        return (
+            f"Input column {columns.largest} has values of about {columns.largest_rms:,.0f}, while the "
+            f"typical column varies by {columns.typical_std:.2g}. It drowns the others."
+        )
+    if passed_on and signal.rms > LARGE and not normalised:
+        return f"The inputs have values of about {signal.rms:,.0f}, and initial weights assume about 1."
+    lost = output.varying < SMALL and not (normalised and output.varying**2 > 1e-6)
+    if signal.samples > 1 and 0 < signal.varying < SMALL and lost and not facts.trained:
+        return f"The inputs vary by only {signal.varying:.2g}, and initial weights assume about 1."
+    return None
+
+
+RULE = Rule(
+    name="input-scale",
+    lesson="normalisation",
+    summary="The inputs, or one column of them, are far from a size of one.",
+    explanation="Every initialisation assumes inputs of about unit size. Larger ones saturate units and "
+    "magnify the gradient, smaller ones vanish under the biases, and one large column hides the rest. The "
+    "inputs are measured where they enter the first layer, so scaling inside the model counts.",
+    wrong="inputs = torch.rand(128, 64) * 255\n"
+    "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))",
+    right="inputs = (torch.rand(128, 64) * 255 - 127.5) / 73.6\n"
+    "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))",
+    find=find,
+    explains=SIGNAL_CONSEQUENCES,
+)

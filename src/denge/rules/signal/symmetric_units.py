@@ -1,0 +1,56 @@
+"""The rule `symmetric-units`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.report.finding import Finding
+from denge.rule_support.advice import rescale_advice
+from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+
+MOST_UNITS = 0.5  # a layer that was widened by copying each unit once measures just over this
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    later = facts.measured.after_few_steps
+    if later is None:
+        return
+    stuck = {
+        op.weights.parameter
+        for op in later.layers
+        if op.weights
+        and op.weights.copies >= MOST_UNITS
+        and op in later.reaches_loss
+        and (op in later.hidden or op.weights.layout == "recurrent")
+        and later.parameters[op.weights.parameter].gradient is not None
+    }
+    layers = [op for op in facts.forward.layers if op.weights and op.weights.parameter in stuck]
+    if not layers or (weights := layers[0].weights) is None:
+        return
+    everything = weights.copies > 0.99
+    pruned = not everything and (weights.form == "derived" or facts.working)
+    share = f"All {weights.units}" if everything else f"{weights.copies:.0%} of the"
+    value = "are zero" if weights.rms == 0 else "have the same weights"
+    yield RULE.finding(
+        "note" if pruned else "error" if everything and not facts.working else "warning",
+        layers[0],
+        f"{share} units {value}, and they are still copies of each other after a few steps of training: "
+        "copies get the same gradient, so they never part.",
+        "Start from random weights. " + rescale_advice(facts, layers),
+        [layer.path for layer in layers],
+    )
+
+
+_MODEL = "model = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 10))\n"
+RULE = Rule(
+    name="symmetric-units",
+    lesson="initialisation",
+    summary="A hidden layer's units are copies of each other, and training does not part them.",
+    explanation="Units with the same weights in and out compute the same value and get the same gradient, so "
+    "the layer acts as one unit for ever. A zero is judged by what a few steps do to it, so a zero output "
+    "layer, a zero gate and an adapter with one zero factor all pass.",
+    wrong=_MODEL + "for parameter in model.parameters():\n    nn.init.zeros_(parameter)",
+    right=_MODEL + "nn.init.xavier_normal_(model[0].weight)\nnn.init.zeros_(model[2].weight)",
+    find=find,
+    explains=SIGNAL_CONSEQUENCES,
+    reference="xavier_std",
+)

@@ -1,0 +1,1 @@
+"""Rules on how parameters reach the loss and the optimiser."""

@@ -1,0 +1,171 @@
+"""The rule `no-gradient`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.probe.measurements import Kind, Op, Pass, ancestors
+from denge.report.finding import Finding, Severity
+from denge.rule_support.rule import Rule
+
+_STEP_FUNCTIONS = ("round", "floor", "ceil", "sign", "trunc", "heaviside")
+_FREEZE = "If that is meant, say so with .requires_grad_(False)."
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    parameters = facts.forward.parameters
+    if not any(parameter.trainable for parameter in parameters.values()):
+        message = f"All {len(parameters)} parameters are frozen, so nothing can learn."
+        yield RULE.finding("error", "", message, "Call .requires_grad_() on the layers to train.")
+        return
+    yield from _disconnected(facts)
+    yield from _left_out_of_optimizer(facts)
+
+
+def _disconnected(facts: Facts) -> Iterator[Finding]:
+    run = facts.forward
+    first_use: dict[str, Op] = {}
+    for use in run.ops:
+        if use.from_input or use.weights is not None:
+            for name in (name for parent in use.parents for name in parent.made_from):
+                first_use.setdefault(name, use)
+    missing = [name for name, p in run.parameters.items() if p.trainable and p.gradient is None and p.size]
+    nothing_learns = not any(parameter.gradient is not None for parameter in run.parameters.values())
+    in_output = ancestors(run.outputs)
+    for name in missing:
+        path, op = run.parameters[name].path, first_use.get(name)
+        if op is not None and (op in run.reaches_loss or nothing_learns):
+            yield _cut_off(facts, name, op, nothing_learns)
+        elif op is not None and op in in_output:
+            yield RULE.finding("note", path, f"{name} feeds an output that this loss does not use.", _FREEZE)
+        elif op is not None and (escape := _leaves_pytorch(run, op)):
+            message = f"{name} gets no gradient: its result leaves PyTorch through {escape.name}."
+            yield RULE.finding("error", path, message, f"Keep the computation in tensors. {_FREEZE}")
+        else:
+            fate = "is never used in this pass" if op is None else "is used, but its result is thrown away"
+            yield RULE.finding(
+                "error" if nothing_learns else "note" if _may_be_spare(facts, name, op) else "warning",
+                path,
+                f"{name} {fate}, so it gets no gradient.",
+                f"Use the layer's result in forward, or remove the layer. {_FREEZE}",
+            )
+
+
+def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Finding:
+    run = facts.forward
+    cut = op
+    while cut.requires_grad and run.consumers[cut]:
+        onward = [after for after in run.consumers[cut] if after in run.reaches_loss]
+        cut = (onward or run.consumers[cut])[0]
+    how = (
+        "torch.no_grad()"
+        if not cut.grad_enabled
+        else f"{cut.name}()"
+        if not cut.requires_grad
+        else "a new tensor"
+    )
+    place = f"in {cut.path or 'the forward pass'}" if cut.inside_model else "in the loss"
+    # A step that trains one of several networks detaches the others on purpose.
+    deliberate = facts.measured.loss_source == "step" and not cut.inside_model
+    untrained = facts.measured.optimizer is not None and name not in facts.groups
+    severity: Severity = "note" if deliberate or untrained else "error" if cut.grad_enabled else "warning"
+    return RULE.finding(
+        "error" if nothing_learns else severity,
+        run.parameters[name].path,
+        f"{name} shapes the loss but gets no gradient: the path back is cut by {how}, {place}.",
+        f"Remove the cut, and compute the loss from the outputs themselves. {_FREEZE}",
+    )
+
+
+def _leaves_pytorch(run: Pass, op: Op) -> Op | None:
+    exits = (other for other in run.ops if other.name in ("numpy", "tolist", "item") and other.from_input)
+    return next((other for other in exits if op in ancestors([other])), None)
+
+
+def _may_be_spare(facts: Facts, name: str, use: Op | None) -> bool:
+    """Experts, the heads of other tasks, mask tokens and pretrained extras all rest for some batches."""
+    parameter = facts.forward.parameters[name]
+    parts = parameter.path.split(".")
+    routed = any(".".join(parts[: end + 1]) in facts.measured.routed for end in range(len(parts)))
+    module_ran = any(op.path == parameter.path and op.kind is not Kind.LEAF for op in facts.forward.ops)
+    spare = use is None and (routed or module_ran or not parameter.path)
+    left_out = facts.measured.optimizer is not None and name not in facts.groups
+    return spare or left_out or facts.trained or facts.measured.loss_source == "step"
+
+
+def find_flat(facts: Facts) -> Iterator[Finding]:
+    """A gradient that is exactly zero, and that a few steps do not wake."""
+    run = facts.gradient_pass
+    if facts.working or (facts.measured.loss_source != "projection" and run.loss_value == 0):
+        return
+    flat = [op for op in run.layers if op.weights and run.parameters[op.weights.parameter].gradient == 0]
+    stairs = next((op for op in run.ops if op.name in _STEP_FUNCTIONS and op.requires_grad), None)
+    on_trunk = {op.key for op in facts.whole_trunk.layers} if facts.whole_trunk else set()
+    for op in flat:
+        assert op.weights is not None
+        # Attention over a single position gives its queries and keys no gradient, and needs none.
+        if stairs is None and op.key not in on_trunk and not _zero_factor(facts):
+            continue
+        cause = f"{stairs.name}() has slope zero" if stairs else "something after it multiplies by zero"
+        yield RULE.finding(
+            "note" if facts.trained and not stairs else "error",
+            op,
+            f"The gradient of {op.weights.parameter} is exactly zero, and stays so: {cause}.",
+            "Use a smooth function or a straight-through estimator."
+            if stairs
+            else "Of two factors in a product, start at most one at zero, and let it train.",
+        )
+
+
+def _zero_factor(facts: Facts) -> bool:
+    biases = {name for op in facts.forward.layers if op.weights for name in op.weights.biases}
+    return any(p.norm == 0 and name not in biases for name, p in facts.gradient_pass.parameters.items())
+
+
+def _left_out_of_optimizer(facts: Facts) -> Iterator[Finding]:
+    optimizer, run = facts.measured.optimizer, facts.forward
+    left_out = [
+        name for name, p in run.parameters.items() if p.gradient is not None and name not in facts.groups
+    ]
+    if optimizer is None:
+        return
+    head = facts.whole_trunk.head if facts.whole_trunk else None
+    layers_left_out = [op for op in run.layers if op.weights and op.weights.parameter in left_out]
+    head_left_out = layers_left_out == [head]  # several would be a network of their own, such as a critic
+    # Training part of a model is common. Holding tensors that the model has since replaced is a slip.
+    slip = facts.measured.loss_source != "step" and (optimizer.foreign_tensors > 0 or head_left_out)
+    for name in left_out:
+        yield RULE.finding(
+            "error" if not facts.groups else "warning" if slip else "note",
+            run.parameters[name].path,
+            f"{name} gets a gradient, but the optimiser does not hold it, so it never changes."
+            + (
+                f" The optimiser holds {optimizer.foreign_tensors} tensors that are not the model's."
+                if optimizer.foreign_tensors
+                else ""
+            ),
+            f"Build the optimiser from model.parameters(), after the last change to the model. {_FREEZE}",
+        )
+
+
+_MODEL = (
+    "class Net(nn.Module):\n"
+    "    def __init__(self):\n"
+    "        super().__init__()\n"
+    "        self.body, self.head = nn.Linear(64, 64), nn.Linear(64, 10)\n\n"
+    "    def forward(self, x):\n"
+    "        return self.head(self.body(x).relu(){})\n\n"
+    "model = Net()"
+)
+RULE = Rule(
+    name="no-gradient",
+    lesson="initialisation",
+    summary="A trainable parameter gets no gradient, or the optimiser does not hold it.",
+    explanation="A layer that is detached, rounded, thrown away, multiplied by a zero that never moves or "
+    "left out of the optimiser keeps its random start, which looks like bad initialisation. Frozen "
+    "parameters are no finding. Parts that may rest on purpose, such as an expert or another task's head, "
+    "are a note.",
+    wrong=_MODEL.format(".detach()"),
+    right=_MODEL.format(""),
+    find=find,
+    find_symptoms=find_flat,
+)
