@@ -11,7 +11,7 @@ def test_a_check_reads_as_cause_evidence_advice_layers_and_what_was_not_examined
     assert str(checked()) == (
         "Net: 1 warning\n"
         "\n"
-        "warning  dead-units  at layers "first", "second"\n"
+        'warning  dead-units  at layers "first", "second"\n'
         "  75% of first is off. It also causes vanishing-signal.\n"
         "  Centre it:\n"
         "    denge.init_(model, inputs, only=[first])\n"

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from denge.diagnosis.run_judge import judge_run
 
 from denge.analysis.curves import jitter
 from denge.analysis.run import NonFiniteSteps, RunSoFar, Sample
 from denge.diagnosis.catalogue import RULES, RUN_RULES
 from denge.diagnosis.ignoring import Ignored
-from denge.diagnosis.run_judge import judge_run
 from denge.report.finding import Finding
 from denge.report.history import Curve
 from denge.rule_support.rule import EXAMPLE_SETUP

@@ -2,7 +2,8 @@
 
 import math
 
-from denge.analysis.facts import Facts, feeding_layer
+from denge.analysis.facts import Facts
+from denge.analysis.graph import feeding_layer
 from denge.probe.measurements import Mask, Op, Pass
 
 

@@ -1,22 +1,27 @@
 """The measurements, with what several rules conclude from them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
-from denge.analysis.graph import fewest_layers
-from denge.analysis.paths import SignalPath, find_main_path
+from denge.analysis.branches import Branch
+from denge.analysis.graph import norm_scale
+from denge.analysis.paths import SignalPath, find_paths
 from denge.probe.measurements import Criterion, Group, Kind, Measurements, Op, Pass
 
 # Independent random weights measure 1 ± 0.05. The median layer of a pretrained model measures about 2.
 TRAINED_STRUCTURE = 1.4
 WORKING_LOSS = 0.5  # of chance
+EXPLODED = 1e3  # times the input's size
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Facts:
     measured: Measurements
+    # For a later step of a run. It is judged as the first was, so that learning elsewhere hides no fault.
+    first_batch: "Facts | None" = None
 
     @property
     def forward(self) -> Pass:
@@ -35,10 +40,15 @@ class Facts:
     @cached_property
     def working(self) -> bool:
         """The model already does the task, whatever its insides look like."""
+        if self.first_batch is not None:
+            return self.first_batch.working
         return self.criterion is not None and self.criterion.value < WORKING_LOSS * self.criterion.chance
 
     @cached_property
     def trained(self) -> bool:
+        """The model does the task, or most of its weights are more aligned than random ones are."""
+        if self.first_batch is not None:
+            return self.first_batch.trained
         matrices = {op.weights.parameter: op.weights for op in self.forward.layers if op.weights}
         sizes = [
             (self.forward.parameters[name].size, weights.structure > TRAINED_STRUCTURE)
@@ -66,27 +76,62 @@ class Facts:
         return {name: group for group in (optimizer.groups if optimizer else ()) for name in group.parameters}
 
     @cached_property
-    def whole_trunk(self) -> SignalPath | None:
-        return find_main_path(self.forward)
+    def _paths_and_branches(self) -> tuple[list[SignalPath], list[Branch]]:
+        return find_paths(self.forward)
+
+    @property
+    def paths(self) -> list[SignalPath]:
+        """The main path, and then each branch that runs beside it."""
+        return self._paths_and_branches[0]
+
+    @property
+    def main_path(self) -> SignalPath | None:
+        return next(iter(self.paths), None)
 
     @cached_property
-    def trunk(self) -> SignalPath | None:
-        """The trunk that the signal rules may judge: up to a deliberate zero, and only if it carries data."""
-        trunk = self.whole_trunk
-        if trunk is None or self.working or not 0 < trunk.start.level < math.inf:
+    def judged_paths(self) -> list[SignalPath]:
+        """The paths as far as the signal rules may judge them."""
+        return [judged for path in self.paths if (judged := self._judged(path))]
+
+    @cached_property
+    def judged_main_path(self) -> SignalPath | None:
+        return self._judged(self.main_path) if self.main_path else None
+
+    def _judged(self, path: SignalPath) -> SignalPath | None:
+        """Cut the path at a deliberate zero. `None` if it carries no data, or the model works anyway."""
+        if self.working or not 0 < path.start.level < math.inf:
             return None
         after_few_steps = self.measured.after_few_steps
-        silent = next((i for i, stage in enumerate(trunk.stages) if stage.signal.varying == 0), None)
+        silent = next((i for i, stage in enumerate(path.stages) if stage.signal.varying == 0), None)
         if silent is None or after_few_steps is None or self.trained:
-            return trunk
-        later = after_few_steps.by_key.get(trunk.end.op.key)
+            return path
+        later = after_few_steps.by_key.get(path.end.op.key)
         revived = later is not None and later.signal is not None and later.signal.varying > 0
-        return replace(trunk, stages=trunk.stages[:silent]) if revived else trunk
+        return replace(path, stages=path.stages[:silent]) if revived else path
+
+    def branch_of(self, op: Op) -> Branch | None:
+        """The innermost parallel branch that holds `op`."""
+        holders = (branch for branch in self._paths_and_branches[1] if op in branch.ops)
+        return min(holders, key=lambda branch: len(branch.ops), default=None)
+
+    def by_branch(self, ops: Iterable[Op]) -> list[list[Op]]:
+        groups: dict[Branch | None, list[Op]] = {}
+        for op in ops:
+            groups.setdefault(self.branch_of(op), []).append(op)
+        return list(groups.values())
+
+    def path_near(self, layer: Op) -> SignalPath | None:
+        """The path that the layer lies on, or adds to."""
+        return next((path for path in self.paths[::-1] if layer in path.layers_nearby), None)
 
     @cached_property
-    def unavoidable_depth(self) -> int:
-        """The fewest hidden layers that the signal can pass through. Skip connections make it small."""
-        return fewest_layers(self.forward)[self.trunk.end.op] if self.trunk else 0
+    def overflows_by_growth(self) -> bool:
+        """Values stop being finite because the signal has grown, and not through one operation."""
+        path, origin = self.judged_main_path, self.measured.origin
+        if path is None or origin is None or origin.op.kind in (Kind.INPUT, Kind.LEAF):
+            return False
+        before = [s.signal.rms for s in path.stages if origin.backward or s.op.index < origin.op.index]
+        return any(rms > EXPLODED * max(path.start.signal.rms, 1.0) for rms in before)
 
     def outliers(self, factor: float) -> list[tuple[Op, str, float]]:
         """Layers and norms whose weights are `factor` times those of their kind, or 1/`factor` of them."""
@@ -107,30 +152,3 @@ class Facts:
                 if (size / usual > factor) if factor > 1 else (size / usual < factor):
                     found.append((op, name, size / usual))
         return sorted(found, key=lambda entry: entry[0].index)
-
-
-def norm_scale(op: Op) -> str | None:
-    """The parameter that scales a norm's result, whether the norm is built in or written by hand."""
-    if op.norm is not None:
-        return op.norm.scale
-    if op.kind is Kind.AFFINE and op.name == "mul" and behind(op.signals[0]).kind is Kind.NORM:
-        return next((name for parent in op.parents for name in sorted(parent.made_from)), None)
-    return None
-
-
-def behind(op: Op, through: tuple[Kind, ...] = (Kind.RESHAPE, Kind.DROPOUT)) -> Op:
-    """The operation whose values `op` merely hands on."""
-    while op.kind in through and op.signals:
-        op = op.signals[0]
-    return op
-
-
-def feeding_layer(op: Op) -> Op | None:
-    """The nearest layer with weights before `op`."""
-    frontier, seen = op.signals, set()
-    while frontier:
-        if layers := [candidate for candidate in frontier if candidate.weights is not None]:
-            return max(layers, key=lambda layer: layer.index)
-        seen.update(frontier)
-        frontier = list({parent: 0 for each in frontier for parent in each.signals if parent not in seen})
-    return None

@@ -1,4 +1,6 @@
-"""Questions about the graph of a pass that both the rules and the repairs ask."""
+"""Questions about the graph of a pass."""
+
+from collections.abc import Iterable
 
 from denge.probe.measurements import Kind, Op, Pass
 
@@ -17,6 +19,33 @@ def activation_fed(run: Pass, layer: Op) -> Op | None:
     return None
 
 
+def heads(run: Pass) -> set[Op]:
+    """The layers that make the output, and do not merely add to a stream or feed a norm."""
+    ends = [*run.outputs, *([run.loss] if run.loss else [])]
+    found, seen, pending = set(), set(ends), ends
+    while pending:
+        op = pending.pop()
+        if op.weights is not None:
+            if op not in run.hidden:
+                found.add(op)
+        elif op.kind not in (Kind.SUM, Kind.NORM) or not op.inside_model:
+            pending += [parent for parent in op.signals if parent not in seen]
+            seen.update(op.signals)
+    return found
+
+
+def descendants(run: Pass, roots: Iterable[Op]) -> set[Op]:
+    """The roots, and everything that is computed from them."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        for consumer in run.consumers[pending.pop()]:
+            if consumer not in found:
+                found.add(consumer)
+                pending.append(consumer)
+    return found
+
+
 def fewest_layers(run: Pass) -> dict[Op, int]:
     """For each value, the fewest layers on any way to it from the input. Skip connections keep it small."""
     fewest: dict[Op, int] = {}
@@ -27,6 +56,33 @@ def fewest_layers(run: Pass) -> dict[Op, int]:
             before = min(ways, default=0)
             fewest[op] = before + (op.weights is not None)
     return fewest
+
+
+def norm_scale(op: Op) -> str | None:
+    """The parameter that scales a norm's result, whether the norm is built in or written by hand."""
+    if op.norm is not None:
+        return op.norm.scale
+    if op.kind is Kind.AFFINE and op.name == "mul" and behind(op.signals[0]).kind is Kind.NORM:
+        return next((name for parent in op.parents for name in sorted(parent.made_from)), None)
+    return None
+
+
+def behind(op: Op, through: tuple[Kind, ...] = (Kind.RESHAPE, Kind.DROPOUT)) -> Op:
+    """The operation whose values `op` merely hands on."""
+    while op.kind in through and op.signals:
+        op = op.signals[0]
+    return op
+
+
+def feeding_layer(op: Op) -> Op | None:
+    """The nearest layer with weights before `op`."""
+    frontier, seen = op.signals, set()
+    while frontier:
+        if layers := [candidate for candidate in frontier if candidate.weights is not None]:
+            return max(layers, key=lambda layer: layer.index)
+        seen.update(frontier)
+        frontier = list({parent: 0 for each in frontier for parent in each.signals if parent not in seen})
+    return None
 
 
 def _joins_whole(parent: Op, op: Op) -> bool:

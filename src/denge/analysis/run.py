@@ -7,13 +7,15 @@ from statistics import fmean, median
 
 import numpy as np
 
-from denge._skipped import Skipped
 from denge.analysis.curves import relative_jitter
+from denge.analysis.facts import Facts
+from denge.probe.measurements import SourceLine, Targets
 from denge.report.finding import Finding
 from denge.report.history import Curve
 
 AT_THE_START = 2  # steps
 RECENT_SAMPLES = 3
+STUCK = 0.9  # of an untrained model's loss: with more left, nothing has been learnt
 NOISY_BATCHES = 0.3  # where batches differ by this much, the first alone says little of the start
 SOUND_BATCH = 8
 SAME_UNIT = 1.6  # two measures of the loss that stay within this factor are taken for the same loss
@@ -30,7 +32,52 @@ class Sample:
     chance: float | None = None  # what guessing scores, in the same unit
     batch: int = 0  # samples, or tokens
     trained: bool = False  # the weights do not look like a fresh initialisation
-    findings: tuple[Finding, ...] = ()  # what the signal rules make of this step alone
+    findings: tuple[Finding, ...] = ()  # what the rules make of this step alone
+    tripped: frozenset[str] | None = None  # their rules and their consequences'. None: no pass was judged
+    targets: Targets | None = None
+    lost_share: float | None = None  # of half-precision weights with a gradient, those that did not move
+    inactive: dict[str, float] = field(default_factory=dict)  # by layer: the share dead or saturated
+
+    @property
+    def typical_update(self) -> float:
+        return median(self.updates.values()) if self.updates else 0.0
+
+
+@dataclass(frozen=True)
+class GradientFlow:
+    """What became of a few layers' gradients between one step and the next."""
+
+    step: int
+    backward_passes: int
+    carried_over: bool | None  # the last step's gradient was never cleared. None: there was none to carry
+    computed: float  # the norm after the last backward(), without a GradScaler's factor
+    applied: float | None  # and when the optimiser stepped
+    scale: float = 1.0  # that factor
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    std: float
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Batches that were scored between two steps, and not trained on."""
+
+    step: int
+    in_training_mode: bool
+    inputs: Spread | None
+    training_inputs: tuple[Spread, ...]  # of recent batches, at the same module
+    line: SourceLine | None
+
+
+@dataclass(frozen=True)
+class LossSource:
+    """Why a loss is missing, which depends on how losses reach denge."""
+
+    no_training_loss: str = "no finite training loss was logged, as by run.log(train_loss=...)"
+    no_validation_loss: str = "no finite validation loss was logged, as by run.log(val_loss=...)"
 
 
 @dataclass(frozen=True)
@@ -42,8 +89,10 @@ class NonFiniteSteps:
     weights_step: int | None = None  # the first sample with weights that were not finite
     sound_step: int = 0  # the last sample before that
     val_step: int | None = None  # the first of the latest validation losses, if those are not finite
-    reproduced: Finding | None = None  # what the rule `non-finite` made of a batch run again
-    tried: bool = False
+    statistics: tuple[str, ...] = ()  # the norms whose running statistics hold NaN
+    statistics_steps: tuple[int, int] = (0, 0)  # when they were last seen finite, and first not
+    replay: Facts | None = None  # a later batch, run with the last finite weights
+    enlarged: float = 1.0  # the factor by which those weights were enlarged for it
 
     @property
     def fatal(self) -> bool:
@@ -52,7 +101,7 @@ class NonFiniteSteps:
     @property
     def step(self) -> int | None:
         steps = [step for step in (self.loss_step, self.weights_step) if step is not None]
-        return min(steps, default=self.val_step)
+        return min(steps, default=self.statistics_steps[1] if self.statistics else self.val_step)
 
 
 @dataclass(frozen=True)
@@ -70,10 +119,22 @@ class RunSoFar:
     train: Curve = field(default_factory=Curve)
     val: Curve = field(default_factory=Curve)
     samples: tuple[Sample, ...] = ()
-    breakdown: NonFiniteSteps = field(default_factory=NonFiniteSteps)
+    non_finite: NonFiniteSteps = field(default_factory=NonFiniteSteps)
     in_eval: EvalModeSteps | None = None
     finished: bool = False  # no more evidence will come
     learning_rate: float = 0.0  # the largest, now
+    rates: Curve = field(default_factory=Curve)  # the largest, by step
+    first_batch: Facts | None = None
+    first_batch_step: int = 1
+    no_first_batch: str = "no training batch was seen"  # the reason, if there is none
+    learning: frozenset[str] = frozenset()  # parameters that it left out, and that have moved since
+    flows: tuple[GradientFlow, ...] = ()
+    idle_passes: int = 0  # backward passes since the weights last moved
+    validations: tuple[Validation, ...] = ()
+    mode_dependent: tuple[str, ...] = ()  # the dropouts and batch norms that are at work in training
+    step_line: SourceLine | None = None
+    backward_line: SourceLine | None = None
+    how_losses_come: LossSource = field(default_factory=LossSource)
 
     @cached_property
     def probed(self) -> Curve:
@@ -133,14 +194,6 @@ class RunSoFar:
     def warming_up(self) -> bool:
         earlier = [sample.learning_rate for sample in self.samples if sample.step < self.steps]
         return bool(earlier) and self.learning_rate > max(earlier)
-
-    def lacks_curves(self, rule: str, points: int) -> Skipped | None:
-        for name, curve, words in (("val", self.val, "validation"), ("train", self.train, "training")):
-            if not curve:
-                return Skipped(rule, f"no finite {words} loss was logged, as by run.log({name}_loss=...)")
-            if len(curve) < points:
-                return Skipped(rule, f"it takes {points} {words} losses, and the run has {len(curve)}")
-        return None
 
     @property
     def _began_untrained(self) -> bool:

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 
-from denge.analysis.facts import TRAINED_STRUCTURE, Facts, feeding_layer, norm_scale
+from denge.analysis.facts import TRAINED_STRUCTURE, Facts
+from denge.analysis.graph import feeding_layer, norm_scale
 from denge.probe.measurements import Weights, ancestors
 from denge.probe.weights import UNITS_ALIGNED
 
@@ -33,12 +34,12 @@ def presumed_trained(facts: Facts) -> set[str]:
 
 def _new_head(facts: Facts) -> set[str]:
     """The output layer, and those just before it that measure as independent random weights do."""
-    trunk = facts.whole_trunk
-    if trunk is None or trunk.head is None or facts.working:
+    path = facts.main_path
+    if path is None or path.head is None or facts.working:
         return set()
     uses = Counter(op.weights.parameter for op in facts.forward.layers if op.weights)
     new: set[str] = set()
-    for layer in reversed(trunk.layers[1:]):
+    for layer in reversed(path.layers[1:]):
         weights = layer.weights
         if weights is None or uses[weights.parameter] > 1 or _is_shaped(weights):
             break

@@ -7,6 +7,7 @@ from torch import nn
 
 from denge._batches import Loss, Step
 from denge._errors import DengeError
+from denge.analysis.facts import Facts
 from denge.analysis.graph import activation_fed
 from denge.diagnosis.ignoring import Ignored, parse_ignore
 from denge.diagnosis.judge import judge
@@ -53,8 +54,8 @@ def report_on(model: nn.Module, measured: Measurements, ignored: Ignored) -> Rep
             "Nothing could be examined: none of the model's parameters was seen in use. If they run as "
             "TorchScript, pass the model before scripting it; a step must use the model that it is given."
         )
-    findings, skipped = judge(measured, ignored)
-    return Report(type(model).__name__, findings, layers_of(measured.first), skipped)
+    verdict = judge(Facts(measured), None, ignored)
+    return Report(type(model).__name__, verdict.findings, layers_of(measured.first), verdict.skipped)
 
 
 def layers_of(run: Pass) -> list[Layer]:

@@ -20,9 +20,11 @@ class Ignored:
         )
 
 
-def parse_ignore(ignore: str | Iterable[str], paths: Collection[str]) -> Ignored:
+def parse_ignore(ignore: str | Iterable[str] | None, paths: Collection[str]) -> Ignored:
+    if not isinstance(ignore, Iterable | None):
+        raise DengeError(f'ignore= is of type {type(ignore).__name__}. Pass a list, such as ["adam-l2"].')
     entries = []
-    for entry in as_list(ignore):
+    for entry in as_list(ignore or ()):
         name, _, path = str(entry).partition(":")
         rule_named(name)
         if path and path not in paths:

@@ -1,65 +1,123 @@
-"""Applies the rules, and folds their findings so that one cause gives one."""
+"""Applies every rule whose needs are met, and lists the rest as not examined."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from denge._skipped import Skipped
 from denge.analysis.facts import Facts
-from denge.diagnosis.catalogue import BATCH_RULES, RULES
+from denge.analysis.run import AT_THE_START, RunSoFar
+from denge.diagnosis.catalogue import RULES
+from denge.diagnosis.folding import Onset, fold
 from denge.diagnosis.ignoring import Ignored
-from denge.probe.measurements import Measurements
-from denge.report.finding import SEVERITIES, Finding
-from denge.rule_support.rule import Rule
+from denge.diagnosis.lasting import arisen, still_holds
+from denge.report.finding import Finding
+from denge.rule_support.rule import Claim, Rule
+
+ONLY_IN_A_RUN = "only a run shows this: use denge.watch or denge run"
+Subject = TypeVar("Subject", Facts, RunSoFar)
 
 
-def judge(
-    measured: Measurements, ignored: Ignored, rules: Iterable[Rule] = BATCH_RULES
-) -> tuple[list[Finding], list[Skipped]]:
-    facts = Facts(measured)
-    results: list[Finding | Skipped] = []
-    for rule in rules:
-        if rule.find_symptoms and not any(map(_breaks_signal, results)):
-            results += rule.find_symptoms(facts)
-        results += rule.find(facts)
-    findings = _fold([result for result in results if isinstance(result, Finding)])
-    kept = _merge([finding for finding in findings if finding not in ignored])
-    skipped = [*measured.skipped, *(result for result in results if isinstance(result, Skipped))]
-    return sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity)), skipped
+@dataclass(frozen=True)
+class Verdict:
+    findings: list[Finding]
+    skipped: list[Skipped]
 
 
-def _breaks_signal(result: Finding | Skipped) -> bool:
-    if isinstance(result, Skipped) or result.severity == "note":
-        return False
-    return "vanishing-gradient" in RULES[result.rule].explains
+@dataclass(frozen=True)
+class _Results:
+    claims: list[Claim]
+    unmet: dict[str, str]  # the reason, by the rule's name
 
 
-def _fold(findings: list[Finding]) -> list[Finding]:
-    """A finding absorbs the later ones that it explains, and is as severe as the worst of them."""
-    kept: list[Finding] = []
-    causes: dict[str, int] = {}
-    for finding in findings:
-        position = causes.get(finding.rule)
-        if position is None or kept[position].rule == finding.rule:
-            if finding.severity != "note":
-                causes = dict.fromkeys(RULES[finding.rule].explains, len(kept)) | causes
-            kept.append(finding)
-        elif finding.severity != "note":
-            cause = kept[position]
-            consequences = tuple(dict.fromkeys((*cause.consequences, finding.rule)))
-            severity = min(cause.severity, finding.severity, key=SEVERITIES.index)
-            kept[position] = replace(cause, severity=severity, consequences=consequences)
-    return kept
+_of_batches: WeakKeyDictionary[Facts, _Results] = WeakKeyDictionary()  # a run asks of its first batch often
 
 
-def _merge(findings: list[Finding]) -> list[Finding]:
-    """The same mistake in twenty blocks is one finding, at the first of its worst places."""
-    by_rule: dict[str, list[Finding]] = {}
-    for finding in findings:
-        by_rule.setdefault(finding.rule, []).append(finding)
-    merged = []
-    for same in by_rule.values():
-        lead = min(same, key=lambda finding: SEVERITIES.index(finding.severity))
-        alike = [finding for finding in same if (finding.severity == "note") == (lead.severity == "note")]
-        paths = dict.fromkeys(path for finding in alike for path in (finding.where, *finding.also))
-        merged.append(replace(lead, also=tuple(path for path in paths if path != lead.where)))
-    return merged
+def judge(batch: Facts | None, run: RunSoFar | None, ignored: Ignored) -> Verdict:
+    """Judge a batch alone, or a run with its first batch."""
+    claims: dict[Claim, Onset] = {}
+    unmet: dict[str, str] = {}
+    if batch is not None:
+        if batch not in _of_batches:
+            _of_batches[batch] = _apply(batch, ((r, r.find, r.needs) for r in RULES.values()))
+        claims = dict.fromkeys(_of_batches[batch].claims, Onset.AT_THE_START)
+        unmet = dict(_of_batches[batch].unmet)
+    if run is None:
+        unmet |= {rule.name: ONLY_IN_A_RUN for rule in RULES.values() if rule.find is None}
+    else:
+        claims, unmet = _with_run(claims, unmet, batch, run)
+    findings = fold(claims, batch, ignored)
+    named = {claim.finding.rule for claim in claims}
+    unmet = {name: reason for name, reason in sorted(unmet.items()) if name not in named}
+    unseen = batch.measured.unseen if batch else ()
+    skipped = [*unseen, *(Skipped(name, reason) for name, reason in unmet.items())]
+    return Verdict([_with_causes_ruled_out(finding, named, unmet) for finding in findings], skipped)
+
+
+def judge_sample(facts: Facts, ignored: Ignored) -> tuple[list[Finding], set[str]]:
+    """Return a sampled step's findings, and the rules that it trips as a cause or as a consequence."""
+    rules = (
+        rule for rule in RULES.values() if rule.clears_below is not None or rule.arises_above is not None
+    )
+    claims = _apply(facts, ((rule, rule.find, rule.needs) for rule in rules)).claims
+    claims = [claim for claim in claims if claim.finding.severity != "note"]
+    findings = fold(dict.fromkeys(claims, Onset.AT_THE_START), facts, ignored)
+    return findings, {claim.finding.rule for claim in claims}
+
+
+def _with_run(
+    first: dict[Claim, Onset], unmet: dict[str, str], batch: Facts | None, run: RunSoFar
+) -> tuple[dict[Claim, Onset], dict[str, str]]:
+    claims = {
+        replace(claim, finding=replace(claim.finding, step=run.first_batch_step)): Onset.AT_THE_START
+        for claim in first
+        if still_holds(claim, run)
+    }
+    standing = {claim.finding.rule for claim in claims if claim.finding.severity != "note"}
+    results = _apply(run, ((rule, rule.find_in_run, rule.needs_in_run) for rule in RULES.values()))
+    claims |= dict.fromkeys(results.claims, Onset.IN_THE_LOOP)
+    for finding in arisen(run):
+        if finding.rule not in standing:
+            innate = (finding.step or 0) <= AT_THE_START
+            claims[Claim(finding)] = Onset.AT_THE_START if innate else Onset.FROM_TRAINING
+    if batch is None:
+        sampled = any(sample.tripped is not None for sample in run.samples)
+        for rule in RULES.values():
+            if not sampled or rule.arises_above is None:
+                unmet[rule.name] = run.no_first_batch
+    return claims, {name: why for name, why in unmet.items() if not RULES[name].find_in_run} | results.unmet
+
+
+def _apply(
+    subject: Subject,
+    finders: Iterable[
+        tuple[
+            Rule,
+            Callable[[Subject], Iterable[Claim | Skipped]] | None,
+            Iterable[Callable[[Subject], str | None]],
+        ]
+    ],
+) -> _Results:
+    results = _Results([], {})
+    for rule, find, needs in finders:
+        if find is None:
+            continue
+        reason = next(filter(None, (need(subject) for need in needs)), None)
+        for result in [Skipped(rule.name, reason)] if reason else find(subject):
+            if isinstance(result, Skipped):
+                results.unmet[rule.name] = result.reason
+            else:
+                results.claims.append(result)
+    return results
+
+
+def _with_causes_ruled_out(finding: Finding, named: set[str], unmet: dict[str, str]) -> Finding:
+    if not RULES[finding.rule].describes_curve:
+        return finding
+    causes = sorted(rule.name for rule in RULES.values() if finding.rule in (*rule.causes, *rule.leads_to))
+    ruled_out = [name for name in causes if name not in named and name not in unmet]
+    unknown = [name for name in causes if name in unmet]
+    lists = (("Ruled out", ruled_out), ("Not examined", unknown))
+    sentences = [f"{title}: {', '.join(names)}." for title, names in lists if names]
+    return replace(finding, advice="\n".join([finding.advice, *sentences]))

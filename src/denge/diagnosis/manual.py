@@ -1,7 +1,8 @@
 """The rules as Markdown, for `denge rule` and the manual."""
 
-from denge.diagnosis.catalogue import BATCH_RULES, RULES, RUN_RULES
-from denge.rule_support.rule import EXAMPLE_SETUP, Rule
+from denge.diagnosis.catalogue import RULES
+from denge.rule_support.examples import EXAMPLE_SETUP
+from denge.rule_support.rule import Rule
 
 _INTRODUCTION = """\
 # Rules
@@ -22,7 +23,7 @@ def explanation(rule: Rule, *, alone: bool = False) -> str:
     if alone:
         parts += ["Both examples start with:", _code(EXAMPLE_SETUP)]
     parts += ["Wrong:", _code(rule.wrong), "Right:", _code(rule.right)]
-    if alone and rule in BATCH_RULES:
+    if alone and rule.find:
         parts.append(f"Try each with `{_CHECK}`.")
     return "\n\n".join(parts)
 
@@ -30,11 +31,11 @@ def explanation(rule: Rule, *, alone: bool = False) -> str:
 def page() -> str:
     rules = sorted(RULES.values(), key=lambda rule: rule.name)
     rows = [
-        f"| [{rule.name}](#{rule.name}) | {'`watch`' if rule in RUN_RULES else '`check`'} | {rule.summary} |"
+        f"| [{rule.name}](#{rule.name}) | {'a batch' if rule.find else 'a run'} | {rule.summary} |"
         for rule in rules
     ]
-    index = "\n".join(["| Rule | Found by | Meaning |", "|---|---|---|", *rows])
-    setup = f"The examples start with these lines. Try those for `check` with\n`{_CHECK}`."
+    index = "\n".join(["| Rule | Shows in | Meaning |", "|---|---|---|", *rows])
+    setup = f"The examples start with these lines. Try those for a batch with\n`{_CHECK}`."
     return "\n\n".join([_INTRODUCTION.rstrip(), index, setup, _code(EXAMPLE_SETUP), *map(explanation, rules)])
 
 

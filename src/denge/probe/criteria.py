@@ -6,19 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from denge.probe import operations
 from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Criterion, Op
 from denge.probe.operations import Call
 from denge.probe.statistics import measurable, widened
-
-_REGRESSIONS = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 
 
 def measure_criterion(deferred: DeferredValues, call: Call, op: Op, result: Any) -> None:
     prediction, target = call.argument(0, "input"), call.argument(1, "target")
     if not (measurable(prediction) and measurable(result) and isinstance(target, Tensor)):
         return
-    if op.name in _REGRESSIONS:
+    if op.name in operations.REGRESSIONS:
         # Targets that are computed, as in distillation, or shaped otherwise, have no plain chance level.
         if target.shape == prediction.shape and not target.requires_grad:
             wanted = widened(target.detach())

@@ -1,6 +1,7 @@
 """The whole examination: one measured pass, and the further experiments that it shows to be worthwhile."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -12,60 +13,94 @@ from denge._torch_private import AnyDropout
 from denge.probe.experiments.changed_samples import could_mix_samples, find_leak
 from denge.probe.experiments.eval_pass import masks_in_eval_mode
 from denge.probe.experiments.few_steps import take_few_steps
+from denge.probe.experiments.large_scores import find_squashed_scores
 from denge.probe.experiments.measured_pass import measured_pass
 from denge.probe.experiments.non_finite_origin import find_origin
+from denge.probe.experiments.penalty_alone import measure_penalty
 from denge.probe.experiments.second_pass import masks_of_second_pass
 from denge.probe.experiments.without_dropout import remeasure_without_dropout
-from denge.probe.measurements import Kind, Leak, Measurements, Pass, UnlistedTensor
+from denge.probe.measurements import (
+    Kind,
+    LostEpsilon,
+    Measurements,
+    OptimizerSettings,
+    Pass,
+    UnlistedTensor,
+)
+from denge.probe.norms import smallest_number
 from denge.probe.optimizer import read_optimizer, resolve_optimizer
 from denge.probe.recorder import Recorder
-from denge.probe.sandbox import sandboxed
+from denge.probe.sandbox import Sandbox, sandboxed
 from denge.probe.task import Task
 
 
-def examine(task: Task, optimizer: Any = None) -> Measurements:
+def examine(task: Task, optimizer: Any = None, others: Sequence[Optimizer] = ()) -> Measurements:
+    """Measure the task. `others` are further optimisers, each of which trains a part of the model."""
     with sandboxed(task) as sandbox:
         optimizer = resolve_optimizer(optimizer, task.model)
+        optimizers = [optimizer, *others] if optimizer else []
         recorder, first = measured_pass(sandbox)
-        skipped = list(_unseen(first))
-        if next((op.shape[:1] for op in first.ops if op.kind is Kind.INPUT), None) == (1,):
-            skipped.append(Skipped("differences between samples", "the batch holds one sample"))
-        origin = find_origin(sandbox, first)
-        repeat = after_few_steps = None
-        evaluation: Pass | None = None
-        leak: Leak | Skipped | None = None
-        if origin is None:
-            if first.masks:
-                repeat = masks_of_second_pass(sandbox)
-                remeasure_without_dropout(sandbox, first)
-                in_eval = masks_in_eval_mode(sandbox)
-                if isinstance(in_eval, Skipped):
-                    skipped.append(in_eval)
-                else:
-                    evaluation = in_eval
-            after_few_steps = take_few_steps(sandbox, first)
-            if could_mix_samples(first):
-                leak = find_leak(sandbox, first)
-        else:
-            skipped.append(Skipped("dropout masks, zero weights and batch-leak", "values are not finite"))
-        return Measurements(
+        measured = Measurements(
             first,
             sandbox.loss_source,
             task.targets is not None,
-            read_optimizer(optimizer, recorder.parameters) if optimizer else None,
-            repeat,
-            evaluation,
-            after_few_steps,
-            origin,
-            leak if isinstance(leak, Leak) else None,
-            tuple(_unlisted(recorder, optimizer)),
-            _routed(task.model),
-            (*skipped, *([leak] if isinstance(leak, Skipped) else [])),
-            _idle_dropouts(task.model, first),
+            read_optimizers(optimizers, recorder.parameters),
+            origin=find_origin(sandbox, first),
+            unlisted=tuple(_unlisted(recorder, optimizers)),
+            routed=_routed(task.model),
+            unseen=tuple(_unseen(first)),
+            idle_dropouts=_idle_dropouts(task.model, first),
+            lost_epsilon=next(_lost_epsilons(optimizers, recorder.parameters), None),
         )
+        return measured if measured.origin else _with_experiments(sandbox, measured)
+
+
+def read_optimizers(
+    optimizers: Sequence[Optimizer], parameters: Mapping[str, nn.Parameter]
+) -> OptimizerSettings | None:
+    """Read several optimisers as one, of the kind of the one that holds most of the model."""
+    each = [read_optimizer(optimizer, parameters) for optimizer in optimizers]
+    if not each:
+        return None
+    main = max(each, key=lambda settings: sum(len(group.parameters) for group in settings.groups))
+    return replace(main, groups=tuple(group for settings in each for group in settings.groups))
+
+
+def _with_experiments(sandbox: Sandbox, measured: Measurements) -> Measurements:
+    first = measured.first
+    if first.masks:
+        measured = replace(measured, repeat=masks_of_second_pass(sandbox))
+        remeasure_without_dropout(sandbox, first)
+        in_eval = masks_in_eval_mode(sandbox)
+        if isinstance(in_eval, str):
+            measured = replace(measured, eval_failure=in_eval)
+        else:
+            measured = replace(measured, evaluation=in_eval)
+    return replace(
+        measured,
+        after_few_steps=take_few_steps(sandbox, first),
+        leak=find_leak(sandbox, first) if could_mix_samples(first) else None,
+        squashed=find_squashed_scores(sandbox, first),
+        penalty=measure_penalty(sandbox, first),
+    )
+
+
+def _lost_epsilons(
+    optimizers: Sequence[Optimizer], parameters: Mapping[str, nn.Parameter]
+) -> Iterator[LostEpsilon]:
+    """Only PyTorch's own unfused optimisers are known to compute in the parameter's dtype."""
+    names = {id(parameter): name for name, parameter in parameters.items()}
+    own = (each for each in optimizers if type(each).__module__.startswith("torch."))
+    for group in (group for each in own for group in each.param_groups if not group.get("fused")):
+        epsilon = group["eps"] if isinstance(group.get("eps"), float) and "ns_steps" not in group else 0.0
+        for p in group["params"]:
+            if id(p) in names and p.requires_grad and 0 < epsilon <= smallest_number(p.dtype) / 2:
+                yield LostEpsilon(epsilon, str(p.dtype).removeprefix("torch."), names[id(p)])
 
 
 def _unseen(first: Pass) -> Iterator[Skipped]:
+    if next((op.shape[:1] for op in first.ops if op.kind is Kind.INPUT), None) == (1,):
+        yield Skipped("differences between samples", "the batch holds one sample")
     for name, path in dict.fromkeys((op.name, op.path) for op in first.ops if op.kind is Kind.OPAQUE):
         if name == "TorchScript":
             yield Skipped(f"the inside of {path}", "TorchScript cannot be seen into")
@@ -74,10 +109,10 @@ def _unseen(first: Pass) -> Iterator[Skipped]:
             yield Skipped(f"some code before {path or 'the output'}", reason)
 
 
-def _unlisted(recorder: Recorder, optimizer: Optimizer | None) -> Iterator[UnlistedTensor]:
-    """A tensor that the optimiser was handed separately does get trained."""
+def _unlisted(recorder: Recorder, optimizers: Sequence[Optimizer]) -> Iterator[UnlistedTensor]:
+    """Yield the weights that neither the model lists nor an optimiser holds."""
     known = {id(parameter) for parameter in recorder.parameters.values()}
-    known |= {id(p) for group in (optimizer.param_groups if optimizer else []) for p in group["params"]}
+    known |= {id(p) for each in optimizers for group in each.param_groups for p in group["params"]}
     for op, tensor, owner_type in recorder.unlisted:
         leaves: list[Tensor] = [tensor] if tensor.is_leaf else leaves_of(autograd_nodes(tensor))
         if not any(id(leaf) in known for leaf in leaves):

@@ -88,6 +88,7 @@ class Norm:
     statistics: int | None = None  # identifies the running statistics
     updates: int | None = None  # batches that the running statistics have seen, where that is counted
     never_updated: bool = True  # the running statistics are still 0 and 1
+    statistics_broken: bool = False  # they hold NaN or infinity
     batch: int = 0
     effective_samples: float = 0.0  # values per statistic, discounted where one sample's values agree
     mean_shift: float = 0.0  # between the batch and the running statistics, in standard deviations
@@ -116,6 +117,28 @@ class Criterion:
     measure: str
     value: float
     chance: float
+
+
+@dataclass(frozen=True, slots=True)
+class Targets:
+    """One target for each sample of a batch. A class counts as a one-hot vector."""
+
+    count: int
+    means: dict[int, float]  # by class, or by column
+    variance: float  # summed over those
+    classes: bool
+
+
+@dataclass(slots=True)
+class Comparison:
+    """A prediction beside its target, in a loss function or in a plain difference."""
+
+    prediction_shape: tuple[int, ...]
+    target_shape: tuple[int, ...]
+    prediction_rms: float = 0.0
+    target_rms: float = 0.0  # this and the range are zero for class numbers
+    target_range: tuple[float, float] = (0.0, 0.0)
+    targets: Targets | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +179,8 @@ class Op:
     norm: Norm | None = None
     mask: Mask | None = None
     criterion: Criterion | None = None
+    comparison: Comparison | None = None
+    score_range: tuple[float, float] | None = None  # of what goes into an operation that takes raw scores
     line: SourceLine | None = None
 
     @property
@@ -211,6 +236,22 @@ class Pass:
     @cached_property
     def reaches_loss(self) -> set[Op]:
         return ancestors([self.loss] if self.loss else self.outputs)
+
+    @cached_property
+    def matrices_before(self) -> dict[Op, int]:
+        """For each value, the weight matrices that it has passed through, one bit for each."""
+        bits: dict[str, int] = {}
+        before: dict[Op, int] = {}
+        for op in self.ops:
+            passed = bits.setdefault(op.weights.parameter, 1 << len(bits)) if op.weights else 0
+            for parent in op.parents:
+                passed |= before[parent]
+            before[op] = passed
+        return before
+
+    @cached_property
+    def after_a_layer(self) -> set[Op]:
+        return {op for op, matrices in self.matrices_before.items() if matrices}
 
     @cached_property
     def hidden(self) -> set[Op]:
@@ -279,6 +320,25 @@ class Leak:
     moved: float  # as a share of the output's size
 
 
+@dataclass(frozen=True, slots=True)
+class LostEpsilon:
+    """An optimiser's epsilon that is zero in the dtype of a parameter that it divides."""
+
+    epsilon: float
+    dtype: str
+    parameter: str
+
+
+@dataclass(frozen=True, slots=True)
+class Penalty:
+    """The terms of the loss that depend on the weights alone."""
+
+    parameters: tuple[str, ...]
+    decay: float  # the weight_decay that pulls as hard towards zero
+    pull: float  # the norm of their gradient
+    data_pull: float  # and of the rest of the loss's
+
+
 @dataclass(frozen=True)
 class Measurements:
     """Everything known about a model on one batch. An experiment that was not needed is `None`."""
@@ -291,8 +351,12 @@ class Measurements:
     evaluation: Pass | None = None  # in eval mode, to see masks stop
     after_few_steps: Pass | None = None  # after a few steps have moved weights that were zero or copies
     origin: NonFiniteOrigin | None = None
-    leak: Leak | None = None
+    leak: Leak | Skipped | None = None
     unlisted: tuple[UnlistedTensor, ...] = ()
     routed: frozenset[str] = frozenset()  # the members of module lists and dicts
-    skipped: tuple[Skipped, ...] = ()
+    unseen: tuple[Skipped, ...] = ()  # parts of the model or the batch
     idle_dropouts: tuple[str, ...] = ()  # dropout modules that a running module holds and never calls
+    eval_failure: str | None = None  # why there is no pass in eval mode
+    squashed: tuple[Op, ...] = ()  # take raw scores, and get values from 0 to 1 however large the scores are
+    penalty: Penalty | None = None
+    lost_epsilon: LostEpsilon | None = None

@@ -24,7 +24,7 @@ def smallest_number(dtype: torch.dtype) -> float:
 
 
 def describe_norm(tracer: Tracer, deferred: DeferredValues, call: Call, op: Op) -> Norm | None:
-    """Call before the norm runs, since running it moves the statistics."""
+    """Describe the norm. Call this before it runs, since running it moves the statistics."""
     x = call.argument(0, "input")
     variety = operations.NORMS.get(call.name)
     if variety is None:
@@ -36,7 +36,7 @@ def describe_norm(tracer: Tracer, deferred: DeferredValues, call: Call, op: Op) 
     scale_position, epsilon_position = _POSITIONS[variety]
     scale = call.argument(scale_position, "weight")
     epsilon = call.argument(epsilon_position, "eps", default=None if variety == "rms" else 1e-5)
-    dtype = torch.float32 if torch.is_autocast_enabled(x.device.type) else x.dtype
+    dtype = torch.promote_types(x.dtype, torch.float32)  # built-in norms never compute in less
     norm = Norm(variety, _values(variety, call, x), epsilon, smallest_number(dtype))
     if scale is not None and tracer.is_weight(scale):
         norm.scale = tracer.largest_parameter(scale)
@@ -92,11 +92,12 @@ def _compare_statistics(
         return
     ours, theirs = ((widened(v) + (norm.epsilon or 0.0)).sqrt() for v in (variance, running_var))
     shift = ((mean - running_mean).abs() / torch.maximum(ours, theirs)).median()
-    moved = running_mean.abs().sum() + (running_var - 1).abs().sum()
+    moved = widened(running_mean).abs().sum() + (widened(running_var) - 1).abs().sum()
     counter = getattr(module, "num_batches_tracked", None)
 
     def read(shift: float, ratio: float, moved: float, count: float | None = None) -> None:
         norm.mean_shift, norm.std_ratio, norm.never_updated = shift, ratio, moved == 0
+        norm.statistics_broken = not math.isfinite(moved)
         norm.updates = None if count is None else int(count) - norm.uses_batch
 
     counted = [counter.clone()] if isinstance(counter, Tensor) else []
@@ -104,7 +105,7 @@ def _compare_statistics(
 
 
 def _run_without_batch(call: Call, x: Tensor, mean: Tensor | None, variance: Tensor | None) -> None:
-    """PyTorch raises at one value per channel. Stepping round that lets the rest be examined."""
+    """Make the call use fixed statistics, since PyTorch raises at one value per channel."""
     call.replace(5, "training", False)
     if mean is None or variance is None:
         call.replace(1, "running_mean", x.new_zeros(x.shape[1]))

@@ -51,6 +51,8 @@ CRITERIA = _names(
     "cross_entropy nll_loss binary_cross_entropy binary_cross_entropy_with_logits mse_loss l1_loss "
     "smooth_l1_loss huber_loss kl_div"
 )
+REGRESSIONS = _names("mse_loss l1_loss smooth_l1_loss huber_loss")
+TAKE_SCORES = _names("cross_entropy binary_cross_entropy_with_logits log_softmax log_sigmoid logsumexp")
 RECURRENT = _names("lstm gru rnn_tanh rnn_relu")
 RECURRENT_CELLS = _names("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
 CONVOLUTIONS = _names("conv1d conv2d conv3d")
@@ -58,6 +60,7 @@ TRANSPOSED_CONVOLUTIONS = _names("conv_transpose1d conv_transpose2d conv_transpo
 ATTENTION = "scaled_dot_product_attention"
 TO_PYTHON = _names("item to_number tolist numpy array")
 
+_ROOT_POWERS = {0.5: "sqrt", -0.5: "rsqrt"}
 _ALIASES = {
     "__float__": "to_number",
     "__radd__": "add",
@@ -108,7 +111,10 @@ def intercepted(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if raw_name == "__get__":  # a property, such as .data or .T
         raw_name = getattr(function.__self__, "__name__", "")
     raw_name = raw_name.partition(".")[0]  # an ATen overload, such as relu.default
-    return Call(function, raw_name, _ALIASES.get(raw_name) or raw_name.strip("_"), args, kwargs)
+    name = _ALIASES.get(raw_name) or raw_name.strip("_")
+    if name == "pow" and len(args) > 1 and isinstance(args[1], float):
+        name = _ROOT_POWERS.get(args[1], name)
+    return Call(function, raw_name, name, args, kwargs)
 
 
 def recurrent_arguments(call: Call) -> tuple[list[Any], int, float, bool]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from denge._batches import tensors_in
 from denge._torch_private import inside_transform, view_base
 from denge.probe import masks, operations
+from denge.probe.comparisons import measure_comparison, measure_score_range
 from denge.probe.criteria import measure_criterion
 from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Kind, Op, Pass, Weights
@@ -50,7 +51,7 @@ class MaskRecorder(Tracer):
 
 
 class Recorder(MaskRecorder):
-    """Looks at everything. With `quiet`, it switches dropout off; otherwise the model runs as it would."""
+    """Looks at everything. The model runs as it would, unless dropout is switched off."""
 
     def __init__(self, model: nn.Module, *, without_dropout: bool = False) -> None:
         super().__init__(model)
@@ -65,6 +66,12 @@ class Recorder(MaskRecorder):
             self._past_weights.add(op)
         if op.name in WORTH_FINDING:
             op.line = calling_line()
+        if op.name in operations.TAKE_SCORES:
+            measure_score_range(self.deferred, op, call.argument(0, "input"))
+        if op.kind is Kind.CRITERION:
+            measure_comparison(self.deferred, op, call.argument(0, "input"), call.argument(1, "target"))
+        elif op.name == "sub" and len(op.parents) == len(call.args) == 2:
+            self._before_difference(op, call)
         if use is not None:
             self._before_layer(op, use)
         elif op.kind in (Kind.NORM, Kind.ACTIVATION, Kind.SUM):
@@ -101,6 +108,18 @@ class Recorder(MaskRecorder):
         return Pass(
             self.ops, self.outputs, None if loss is None else self.op_of(loss), values[-1], parameters
         )
+
+    def _before_difference(self, op: Op, call: Call) -> None:
+        """Measure a prediction less its target, which begins most losses that are written by hand."""
+        target, prediction = sorted(call.args, key=lambda tensor: tensor.requires_grad)
+        learnt = prediction.requires_grad and self.op_of(prediction) in self._past_weights
+        if (
+            learnt
+            and not target.requires_grad
+            and measurable(target)
+            and target.numel() == prediction.numel()
+        ):
+            measure_comparison(self.deferred, op, prediction, target)
 
     def _before_layer(self, op: Op, use: WeightUse) -> None:
         if not use.input.numel() or inside_transform(use.weight):

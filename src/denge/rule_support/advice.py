@@ -7,7 +7,7 @@ import re
 from denge.analysis.facts import Facts
 from denge.analysis.graph import activation_fed
 from denge.probe import operations
-from denge.probe.measurements import Op, Weights
+from denge.probe.measurements import Op, SourceLine, Weights
 
 NEAR = 1.15  # a scale within this factor of the classic one is the classic one
 # The classic scales are exact for these alone. With the others they drift as layers add up.
@@ -61,13 +61,16 @@ def rescale_advice(facts: Facts, layers: list[Op]) -> str:
     deep = len(paths) > _SHALLOW and (function not in _EXACT_FOR or len(paths) > 4 * _SHALLOW)
     alike = all((classic_gain(function_fed(facts, layer)) > 1) == he for layer in layers)
     scheme = "auto" if deep or not alike or function == "sigmoid" else "he" if he else "xavier"
-    lines = [f"Use {name} scale, std √({numerator}/{weights.fan_in:g}) = {std:.3g}:"]
+    scale = f"{name} scale, std √({numerator}/{weights.fan_in:g}) = {std:.3g}"
+    several = len(paths) > 1
+    lines = [
+        f"Start all {len(paths)} layers again:" if several else f"Use {scale}:",
+        init_call(scheme, paths),
+    ]
     if weights.form != "derived":  # nn.init on a parametrised weight does nothing, silently
-        lines.append(_plain_line(weights, he, std))
-        lines.append(
-            "Or, for that layer and its bias:" if len(paths) == 1 else f"Or, for all {len(paths)} layers:"
-        )
-    return "\n".join([*lines, init_call(scheme, paths)])
+        by_hand = f"By hand, do this for each. The first takes {scale}:" if several else "Or by hand:"
+        lines += [by_hand, _plain_line(weights, he, std)]
+    return "\n".join(lines)
 
 
 def _plain_line(weights: Weights, he: bool, std: float) -> str:
@@ -84,8 +87,12 @@ def init_call(scheme: str, paths: list[str]) -> str:
 
 
 def line_to_change(op: Op) -> str:
-    """A sentence and the line, to end some advice with; empty where the line is not known."""
-    return f"\nThe line is {op.line.number} of {op.line.file}:\n    {op.line.code}" if op.line else ""
+    return show_line(op.line, "The line is")
+
+
+def show_line(line: SourceLine | None, opening: str) -> str:
+    """A sentence and the line, to end some advice with. Empty where the line is not known."""
+    return f"\n{opening} {line.number} of {line.file}:\n    {line.code}" if line else ""
 
 
 def quoted(text: str) -> str:

@@ -1,11 +1,12 @@
-"""Which layers are to blame when the signal shrinks or grows along the trunk."""
+"""Which layers are to blame when the signal shrinks or grows along the path."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from denge.analysis.facts import Facts, norm_scale
+from denge.analysis.facts import Facts
+from denge.analysis.graph import norm_scale
 from denge.analysis.paths import SignalPath, Stage
 from denge.probe.measurements import Kind, Op
 from denge.rule_support.advice import NEAR, describe_scale, init_call, off_scale, quoted, rescale_advice
@@ -20,21 +21,29 @@ _TINY, _HUGE = 1e-30, 1e30
 @dataclass(frozen=True)
 class Drift:
     at: Op
-    paths: list[str]
+    layers: list[Op]
+    factor: float  # of one layer, or of one step
     pace: str  # how the change comes about
     cause: str
     advice: str
 
 
-def locate_drift(facts: Facts, trunk: SignalPath, size: Callable[[Stage], float], *, growing: bool) -> Drift:
+def locate_drift(
+    facts: Facts,
+    path: SignalPath,
+    size: Callable[[Stage], float],
+    *,
+    growing: bool,
+    until: Stage | None = None,
+) -> Drift:
     sign = 1 if growing else -1
 
     def logarithm(stage: Stage) -> float:
         value = size(stage)
         return sign * math.log(_HUGE if math.isnan(value) else min(max(value, _TINY), _HUGE))
 
-    lost = (i for i, stage in enumerate(trunk.stages) if i and not growing and stage.share < ROUNDING)
-    measured = trunk.stages[: next(lost, len(trunk.stages)) + 1]
+    ends = (i for i, s in enumerate(path.stages) if s is until or (i and not growing and s.share < ROUNDING))
+    measured = path.stages[: max(next(ends, len(path.stages)), 1) + 1]
     steps = [(after, logarithm(after) - logarithm(before)) for before, after in pairwise(measured)]
     changes: dict[Op, float] = {}
     for stage, change in steps:
@@ -57,18 +66,18 @@ def locate_drift(facts: Facts, trunk: SignalPath, size: Callable[[Stage], float]
     pace = f"×{factor:.2g} " + (
         "in this one layer" if len(layers) == 1 else f"per layer, over {len(layers)} layers"
     )
-    if growing and facts.unavoidable_depth < len(facts.forward.layers) / 4:
-        return _from_residual_branches(facts, trunk, layers[0], math.exp(total))
+    if growing and path.unavoidable_depth < len(path.layers_nearby) / 4:
+        return _from_residual_branches(facts, path, layers[0], math.exp(total))
     if len(layers) > 1:
-        layers += _alike_beyond(facts, measured[-1], sign)
-    paths = [layer.path for layer in layers]
-    return Drift(layers[0], paths, pace, describe_scale(facts, layers[0]), rescale_advice(facts, layers))
+        layers += _alike_beyond(facts, path, measured[-1], sign)
+    return Drift(
+        layers[0], layers, factor, pace, describe_scale(facts, layers[0]), rescale_advice(facts, layers)
+    )
 
 
-def _alike_beyond(facts: Facts, last: Stage, sign: int) -> list[Op]:
-    """Where the signal has overflowed or is lost, only their weights can tell on the later layers."""
-    whole = facts.trunk
-    later = [op for op in whole.layers if op.index > last.op.index and op is not whole.head] if whole else []
+def _alike_beyond(facts: Facts, path: SignalPath, last: Stage, sign: int) -> list[Op]:
+    """Return the later layers that are mis-scaled too. No signal is left there to measure them by."""
+    later = [op for op in path.layers if op.index > last.op.index and op is not path.head]
     return [layer for layer in later if max(off_scale(facts, layer), _TINY) ** sign > NEAR]
 
 
@@ -82,19 +91,20 @@ def _from_one_factor(op: Op, factor: float, growing: bool) -> Drift:
     else:
         cause = f"The change comes from a plain {op.name} here, not from a weight matrix."
         advice = "Remove that factor or offset, or bring it near the size of the signal."
-    return Drift(op, [op.path], f"×{factor:.2g} in one step", cause, advice)
+    return Drift(op, [op], factor, f"×{factor:.2g} in one step", cause, advice)
 
 
-def _from_residual_branches(facts: Facts, trunk: SignalPath, fallback: Op, growth: float) -> Drift:
-    layers = [op for op in facts.forward.layers if op in facts.forward.hidden and op is not trunk.layers[0]]
+def _from_residual_branches(facts: Facts, path: SignalPath, fallback: Op, growth: float) -> Drift:
+    layers = [op for op in path.layers_nearby if op in facts.forward.hidden and op is not path.layers[0]]
     layers = layers or [fallback]
     oversized = [layer for layer in layers if off_scale(facts, layer) > 2]
-    sums = sum(op.kind is Kind.SUM for op in (stage.op for stage in trunk.stages))
-    pace = f"×{growth ** (1 / max(sums, 1)):.2g} per skip connection"
+    sums = sum(op.kind is Kind.SUM for op in (stage.op for stage in path.stages))
+    factor = growth ** (1 / max(sums, 1))
+    pace = f"×{factor:.2g} per skip connection"
     if oversized:
         cause, advice = describe_scale(facts, oversized[0]), rescale_advice(facts, oversized)
-        return Drift(oversized[0], [layer.path for layer in oversized], pace, cause, advice)
+        return Drift(oversized[0], oversized, factor, pace, cause, advice)
     paths = list(dict.fromkeys(layer.path for layer in layers))
     cause = f"Each of {sums} residual branches adds about as much as the stream already holds."
     advice = f"Start each branch small, by 1/{sums}, or normalise its input:\n{init_call('auto', paths)}"
-    return Drift(layers[0], paths, pace, cause, advice)
+    return Drift(layers[0], layers, factor, pace, cause, advice)

@@ -1,6 +1,6 @@
-"""What a rule is."""
+"""What a rule is, and what it hands to the judge."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,51 +10,16 @@ from denge.analysis.run import RunSoFar
 from denge.probe.measurements import Op
 from denge.report.finding import Finding, Severity
 
-# Every example runs after these lines, and then `denge.check` is called on the names they leave.
-# The examples of a rule over a run go on to train under `denge.watch`, and leave `run`.
-EXAMPLE_SETUP = """\
-import torch
-import torch.nn.functional as F
-from torch import nn
 
-inputs, targets = torch.randn(128, 64), torch.randint(10, (128,))
-loss, optimizer = F.cross_entropy, None
-"""
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """A finding, with what the judge needs to tell a cause from a consequence."""
 
-# The loop that those examples end with. It trains `model` on `inputs` and validates it on `held_out`.
-_EXAMPLE_LOOP = """\
-with denge.watch(model, optimizer) as run:
-    for epoch in range({epochs}):
-{begin}        optimizer.zero_grad()
-        train_loss = loss(model(inputs), targets)
-        train_loss.backward()
-        optimizer.step()
-        model.eval()
-        with torch.no_grad():
-            run.log(train_loss=train_loss, val_loss=loss(model(held_out), held_out_targets))"""
-
-
-def run_example(setup: str, *, epochs: int = 150, trains: bool = True) -> str:
-    """An example for a rule over a run. The task is to say which of the first two inputs is larger."""
-    task = (
-        "import denge\n\ninputs, held_out = torch.randn(2, 1024, 8)\n"
-        "targets, held_out_targets = inputs[:, :2].argmax(1), held_out[:, :2].argmax(1)\n"
-    )
-    return f"{task}{setup}\n" + _EXAMPLE_LOOP.format(epochs=epochs, begin="        model.train()\n" * trains)
-
-
-# What a broken signal goes on to cause, further along and on the way back.
-SIGNAL_CONSEQUENCES = (
-    "vanishing-signal",
-    "collapsed-signal",
-    "exploding-signal",
-    "vanishing-gradient",
-    "exploding-gradient",
-    "saturated-units",
-    "dead-units",
-    "first-loss",
-    "batchnorm-stale",
-)
+    finding: Finding
+    ops: tuple[Op, ...] = ()  # where it lies in the graph. With none, it concerns the whole model
+    independent: bool = False  # no other fault brings this one about
+    contained: bool = False  # it brings no other fault about
+    until_learning: str = ""  # a parameter. In a run, the claim is dropped once that is seen to learn
 
 
 @dataclass(frozen=True)
@@ -65,22 +30,38 @@ class Rule:
     explanation: str
     wrong: str
     right: str
-    find: Callable[["Facts"], Iterable[Finding | Skipped]] = lambda facts: ()
-    explains: tuple[str, ...] = ()  # later rules whose findings are this one's consequences
-    # Findings that any broken signal brings about, so they are dropped when one was found.
-    find_symptoms: Callable[["Facts"], Iterable[Finding]] | None = None
     reference: str = ""  # the function in denge.reference that shows the method
-    find_in_run: Callable[["RunSoFar"], Iterable[Finding | Skipped]] = lambda so_far: ()
 
-    def finding(
+    # A rule judges one batch, a run, or both. A need returns the reason why it is not met, or None.
+    find: Callable[[Facts], Iterable[Claim | Skipped]] | None = None
+    needs: tuple[Callable[[Facts], str | None], ...] = ()
+    find_in_run: Callable[[RunSoFar], Iterable[Claim | Skipped]] | None = None
+    needs_in_run: tuple[Callable[[RunSoFar], str | None], ...] = ()
+
+    causes: tuple[str, ...] = ()  # the rules that this fault can trip at once. These form no circle
+    leads_to: tuple[str, ...] = ()  # and those that it can trip only later in a run
+    # As a consequence, it lies after its cause (signal), on a path through it (gradient), or anywhere (loss).
+    shows_in: Literal["signal", "gradient", "loss"] = "loss"
+    describes_curve: bool = False  # it names no cause, so it says which causes were ruled out
+
+    # `find` is applied to a run's sampled steps too, if training can clear the fault or bring it about. Both
+    # go by the share of an untrained model's loss that is left, since trained networks stray past
+    # thresholds unharmed.
+    clears_below: float | None = None
+    arises_above: float | None = None
+
+    def claim(
         self,
         severity: Severity,
         at: Op | str,
         message: str,
         advice: str,
-        also: Iterable[str] = (),
+        evidence: Mapping[str, float],
+        also: Iterable[Op | str] = (),
         step: int | None = None,
-    ) -> Finding:
-        where = at if isinstance(at, str) else at.path
-        others = tuple(path for path in dict.fromkeys(also) if path != where)
-        return Finding(self.name, severity, where, message, advice, others, step=step)
+    ) -> Claim:
+        places = [at, *also]
+        where, *others = dict.fromkeys(place if isinstance(place, str) else place.path for place in places)
+        numbers = {name: float(value) for name, value in evidence.items()}
+        finding = Finding(self.name, severity, where, message, advice, tuple(others), (), step, numbers)
+        return Claim(finding, tuple(place for place in places if isinstance(place, Op)))

@@ -51,7 +51,7 @@ class _FiniteRecorder(Recorder):
 
 
 def find_origin(sandbox: Sandbox, first: Pass) -> NonFiniteOrigin | None:
-    """Runs only when the loss or a gradient is not finite, so it can afford to look at every value."""
+    """Look at every value of another pass, if the first one's loss or a gradient is not finite."""
     gradients = [parameter.gradient or 0.0 for parameter in first.parameters.values()]
     if math.isfinite(first.loss_value) and all(map(math.isfinite, gradients)):
         return None
@@ -69,7 +69,10 @@ def find_origin(sandbox: Sandbox, first: Pass) -> NonFiniteOrigin | None:
     if recorder.broken_gradient:
         # The backward pass runs from the end, so the fault lies just after the last value it spoiled.
         spoiled = max(recorder.broken_gradient, key=lambda op: op.index)
-        return NonFiniteOrigin((run.consumers[spoiled] or [spoiled])[-1], backward=True)
+        user = (run.consumers[spoiled] or [spoiled])[-1]
+        # An overflow that a division hides from the loss, as in 1 / (1 + exp(-x)), shows in the gradient.
+        overflows = [op for op in run.ops if op in recorder.broken and op in run.reaches_loss]
+        return NonFiniteOrigin(overflows[0], False) if overflows else NonFiniteOrigin(user, backward=True)
     spoiled_parameters = {
         name for name, g in found.items() if g is not None and not g.to_dense().isfinite().all()
     }

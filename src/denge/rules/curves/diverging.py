@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from denge._skipped import Skipped
 from denge.analysis.curves import jitter, mostly_above, moving_means
 from denge.analysis.run import NOISY_BATCHES, RunSoFar
-from denge.report.finding import Finding
 from denge.report.history import Curve
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule, run_example
+from denge.rule_support.consequences import BROKEN_SIGNAL
+from denge.rule_support.examples import run_example
+from denge.rule_support.rule import Claim, Rule
 
 BLOWN = 10.0  # times the loss at the start
 BLOWN_FOR_GOOD = 1e4  # sound runs at a high rate come back from a few batches at less
@@ -24,67 +24,65 @@ ADVICE = (
     "Go back to weights from before that step. Divide the learning rate by 10, or warm it up, and clip the "
     "gradient before each step:\n"
     "    nn.utils.clip_grad_norm_(model.parameters(), 1.0)\n"
-    "Also check that the loop calls optimizer.zero_grad(), and that the loss has the right sign."
+    "Also check that the loss has the right sign."
 )
 
 
-def find(so_far: RunSoFar) -> Iterator[Finding | Skipped]:
-    if not so_far.train and not so_far.probed:
-        yield Skipped(RULE.name, "no finite training loss was logged, as by run.log(train_loss=...)")
+def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
+    if not run.train and not run.probed:
+        yield Skipped(RULE.name, run.how_losses_come.no_training_loss)
         return
-    chance = so_far.chance or 0.0
-    finding = _blows_up(so_far, so_far.train, chance if so_far.logs_the_criterion else 0.0) or _climbs(so_far)
+    chance = run.chance or 0.0
+    claim = _blows_up(run, run.train, chance if run.logs_the_criterion else 0.0) or _climbs(run)
     # A first epoch's mean may be blown up already, and then only the sampled batches show the start.
-    finding = finding or _blows_up(so_far, so_far.probed, chance)
-    if finding is not None and so_far.breakdown.fatal:
-        message = f"{finding.message} At step {so_far.breakdown.step:,} it was no longer finite."
-        finding = replace(finding, severity="error", message=message, consequences=("non-finite",))
-    if finding is not None:
-        yield finding
+    if claim := claim or _blows_up(run, run.probed, chance):
+        yield claim
 
 
-def _blows_up(so_far: RunSoFar, curve: Curve, chance: float) -> Finding | None:
+def _blows_up(run: RunSoFar, curve: Curve, chance: float) -> Claim | None:
     values = np.array(curve.values)
     if len(values) < 2 or values.min() < 0:  # a loss that can be negative has no scale
         return None
     # Where chance is not known, allow for a small first batch that was lucky.
-    luck = math.exp(NOISE * min(max(so_far.batch_noise - NOISY_BATCHES, 0.0), 3.0))
-    start = max(values[0], chance) if chance or not so_far.tiny_batches else values[0] * luck
+    luck = math.exp(NOISE * min(max(run.batch_noise - NOISY_BATCHES, 0.0), 3.0))
+    start = max(values[0], chance) if chance or not run.tiny_batches else values[0] * luck
     blown = np.flatnonzero(values > BLOWN * start)
     if not start or not len(blown):
         return None
-    recent = _recent(curve, so_far.finished)
-    if so_far.breakdown.fatal:
+    recent = _recent(curve, run.finished)
+    if run.non_finite.fatal:
         ending = "." if blown[-1] >= len(values) - 3 else None
     elif (recent and mostly_above(recent) > BLOWN * start) or min(values[-3:]) > BLOWN_FOR_GOOD * start:
         ending = f", and is now {values[-1]:.3g}."
     else:
-        waited = curve.steps[-1] - curve.steps[blown[0]] >= RECOVERY_STEPS or (so_far.finished and recent)
-        unlearnt = waited and (so_far.left or 0.0) > UNLEARNT
+        waited = curve.steps[-1] - curve.steps[blown[0]] >= RECOVERY_STEPS or (run.finished and recent)
+        unlearnt = waited and (run.left or 0.0) > UNLEARNT
         ending = f". It came back only to {values[-1]:.3g}, as if nothing was learnt." if unlearnt else None
     if ending is None:
         return None
     before = values[: blown[0]].min()
     message = f"The training loss shot up from {before:.3g} to {values.max():.3g}{ending}"
-    return RULE.finding("error", "", message, ADVICE, step=curve.steps[blown[0]])
+    return RULE.claim(
+        "error", "", message, ADVICE, {"before": before, "peak": values.max()}, step=curve.steps[blown[0]]
+    )
 
 
-def _climbs(so_far: RunSoFar) -> Finding | None:
-    curve = so_far.train
-    recent = _recent(curve, so_far.finished)
+def _climbs(run: RunSoFar) -> Claim | None:
+    curve = run.train
+    recent = _recent(curve, run.finished)
     if not recent:
         return None
     width = max(len(recent) // 3, 1)
     means = moving_means(curve.values, width)
-    start = so_far.start_of(curve)
+    start = run.start_of(curve)
     best, now = min(float(means.min()), max(start, float(means[0]) / 2)), mostly_above(recent)
-    top = max(start, so_far.untrained or best)
+    top = max(start, run.untrained or best)
     learnt = top - best
     noise = jitter(curve.values[: max(int(means.argmin()) + len(recent), len(curve) // 2)])
     # A loss that has fallen by little must rise well past its start.
     if now - best <= max(LOST * learnt, abs(best) / 2, NOISE * noise):
         return None
-    if len(curve) < 2 * len(recent) or (means[-1] < means[-len(recent) :].max() / 2 and not so_far.finished):
+    if len(curve) < 2 * len(recent) or (means[-1] < means[-len(recent) :].max() / 2 and not run.finished):
         return None  # it is on its way down again
     lowest = int(means.argmin())
     below = lowest + np.flatnonzero(means[lowest:] <= max((best + now) / 2, means[lowest]))[-1]
@@ -92,7 +90,14 @@ def _climbs(so_far: RunSoFar) -> Finding | None:
         f"The training loss has climbed from {best:.3g} to {means[-1]:.3g}, where its noise is {noise:.1g}, "
         "and stays there."
     )
-    return RULE.finding("error", "", message, ADVICE, step=curve.steps[min(below + width, len(curve) - 1)])
+    return RULE.claim(
+        "error",
+        "",
+        message,
+        ADVICE,
+        {"before": best, "now": means[-1], "noise": noise},
+        step=curve.steps[min(below + width, len(curve) - 1)],
+    )
 
 
 def _recent(curve: Curve, finished: bool) -> tuple[float, ...]:
@@ -119,12 +124,7 @@ RULE = Rule(
     wrong=run_example(_SETUP.format(20.0)),
     right=run_example(_SETUP.format(0.1)),
     find_in_run=find,
-    explains=(
-        *SIGNAL_CONSEQUENCES,
-        "symmetric-units",
-        "non-finite",
-        "update-size",
-        "overfitting",
-        "underfitting",
-    ),
+    causes=("non-finite", "update-size", "overfitting", "underfitting"),
+    leads_to=(*BROKEN_SIGNAL, "symmetric-units"),
+    describes_curve=True,
 )

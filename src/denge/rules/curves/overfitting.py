@@ -5,11 +5,11 @@ from statistics import fmean
 
 import numpy as np
 
-from denge._skipped import Skipped
 from denge.analysis.curves import jitter, mostly_above, moving_means, wander
 from denge.analysis.run import RunSoFar, recent_level
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule, run_example
+from denge.rule_support import needs
+from denge.rule_support.examples import run_example
+from denge.rule_support.rule import Claim, Rule
 
 FEWEST_POINTS = 5
 NOISE = 3.0  # standard deviations
@@ -31,77 +31,89 @@ ADVICE = (
 )
 
 
-def find(so_far: RunSoFar) -> Iterator[Finding | Skipped]:
-    if skipped := so_far.lacks_curves(RULE.name, FEWEST_POINTS):
-        yield skipped
-    elif finding := _rises(so_far) or _stalls(so_far):
-        yield finding
+def find(run: RunSoFar) -> Iterator[Claim]:
+    if claim := _rises(run) or _stalls(run):
+        yield claim
 
 
-def _rises(so_far: RunSoFar) -> Finding | None:
-    values = so_far.val.values
+def _rises(run: RunSoFar) -> Claim | None:
+    values = run.val.values
     width = max(len(values) // 10, 1)
     # A run in progress is judged again and again, so there a rise has to last longer.
-    recent = max(width, 3) if so_far.finished else max(2 * width, 4)
+    recent = max(width, 3) if run.finished else max(2 * width, 4)
     means = moving_means(values, width)
     lowest = int(means.argmin())
     best, now = float(means[lowest]), mostly_above(values[-recent:])
     since = values[min(lowest, len(values) - 4) :]
     noise = max(jitter(values[-max(len(since), 12) :]), wander(since))
     doubt = 1 + 4 / len(since)  # a few points understate their own noise
-    if _memorised(so_far, now) > WIDE_GAP:  # the gap is evidence too
+    if _memorised(run, now) > WIDE_GAP:  # the gap is evidence too
         doubt /= 2
-    scale = max((so_far.untrained or 0.0) if _comparable(so_far) else values[0], values[0] - best)
+    scale = max((run.untrained or 0.0) if _comparable(run) else values[0], values[0] - best)
     if now - best <= max(NOISE * doubt * noise, RISE * best, RISE_OF_UNTRAINED * scale):
         return None
-    step = so_far.val.steps[lowest + int(np.argmin(values[lowest : lowest + width]))]
-    then, later = _train_level_at(so_far, step), recent_level(so_far.train)
-    train = so_far.train.values
+    step = run.val.steps[lowest + int(np.argmin(values[lowest : lowest + width]))]
+    then, later = _train_level_at(run, step), recent_level(run.train)
+    train = run.train.values
     error = jitter(train[len(train) // 2 :]) / max(len(train) // 20, 1) ** 0.5
-    if then - later <= max(RISE * then, 2 * error) or (so_far.left or 0.0) > NOTHING_LEARNT:
+    if then - later <= max(RISE * then, 2 * error) or (run.left or 0.0) > NOTHING_LEARNT:
         return None
     message = (
         f"The validation loss has risen from {min(values):.3g} to {values[-1]:.3g}, where its noise is "
         f"{noise:.1g}, while the training loss fell from {then:.3g} to {later:.3g}. The model is learning "
         "its training samples by heart."
     )
-    return RULE.finding("warning", "", message, ADVICE, step=step)
+    return RULE.claim(
+        "warning",
+        "",
+        message,
+        ADVICE,
+        {"best_val_loss": min(values), "val_loss": values[-1], "train_loss": later, "noise": noise},
+        step=step,
+    )
 
 
-def _stalls(so_far: RunSoFar) -> Finding | None:
-    values, untrained = so_far.val.values, so_far.untrained
+def _stalls(run: RunSoFar) -> Claim | None:
+    values, untrained = run.val.values, run.untrained
     half = len(values) // 2
-    if untrained is None or half < LONG_STALL or _memorised(so_far, min(values[half:])) < MEMORISED:
+    if untrained is None or half < LONG_STALL or _memorised(run, min(values[half:])) < MEMORISED:
         return None
-    train = recent_level(so_far.train)
+    train = recent_level(run.train)
     still_falling = fmean(values[half : half + half // 2]) - fmean(values[half + half // 2 :])
     if still_falling > 0.01 * untrained:
         return None
     message = (
-        f"The validation loss has stalled at {recent_level(so_far.val):.3g}, while the training loss fell "
+        f"The validation loss has stalled at {recent_level(run.val):.3g}, while the training loss fell "
         f"from {untrained:.3g} to {train:.3g}. Most of what the model has learnt holds for its training "
         "samples alone."
     )
-    return RULE.finding("warning", "", message, ADVICE, step=so_far.val.steps[half])
+    return RULE.claim(
+        "warning",
+        "",
+        message,
+        ADVICE,
+        {"val_loss": recent_level(run.val), "train_loss": train, "untrained": untrained},
+        step=run.val.steps[half],
+    )
 
 
-def _memorised(so_far: RunSoFar, val: float) -> float:
+def _memorised(run: RunSoFar, val: float) -> float:
     """The share of the fall in the training loss that the validation loss has not followed."""
-    train, untrained = recent_level(so_far.train), so_far.untrained
-    if untrained is None or not _comparable(so_far) or train > untrained / 2:
+    train, untrained = recent_level(run.train), run.untrained
+    if untrained is None or not _comparable(run) or train > untrained / 2:
         return 0.0
     return (val - train) / (untrained - train)
 
 
-def _comparable(so_far: RunSoFar) -> bool:
+def _comparable(run: RunSoFar) -> bool:
     """The two losses began alike, so one is not a sum where the other is a mean."""
-    return so_far.untrained is not None and so_far.val.values[0] < 1.5 * so_far.untrained
+    return run.untrained is not None and run.val.values[0] < 1.5 * run.untrained
 
 
-def _train_level_at(so_far: RunSoFar, step: int) -> float:
-    train = so_far.train
+def _train_level_at(run: RunSoFar, step: int) -> float:
+    train = run.train
     # By shares of the run, which also holds where the two are logged with no steps between.
-    position = int(np.searchsorted(train.steps, step * train.steps[-1] / max(so_far.val.steps[-1], 1)))
+    position = int(np.searchsorted(train.steps, step * train.steps[-1] / max(run.val.steps[-1], 1)))
     reach = len(train) // 40
     return fmean(train.values[max(min(position, len(train) - 1) - reach, 0) : position + reach + 1])
 
@@ -121,5 +133,6 @@ RULE = Rule(
     wrong=run_example(_SETUP + "optimizer = torch.optim.AdamW(model.parameters(), 0.01, weight_decay=0)"),
     right=run_example(_SETUP + "optimizer = torch.optim.SGD(model.parameters(), 0.1, weight_decay=0.05)"),
     find_in_run=find,
+    needs_in_run=(needs.validation_losses(FEWEST_POINTS), needs.training_losses(FEWEST_POINTS)),
     reference="early_stopping",
 )

@@ -1,13 +1,17 @@
 """The rule `underfitting`."""
 
 from collections.abc import Iterator
-from statistics import fmean
+from statistics import fmean, median
 
 from denge._skipped import Skipped
 from denge.analysis.curves import jitter
+from denge.analysis.dropouts import dropouts
+from denge.analysis.facts import Facts
 from denge.analysis.run import RunSoFar, recent_level
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule, run_example
+from denge.probe.measurements import Kind
+from denge.rule_support import needs
+from denge.rule_support.examples import run_example
+from denge.rule_support.rule import Claim, Rule
 
 FEWEST_POINTS = 4
 # Noisy targets hold a sound model's loss up too: at 0.6 of chance with 15% of two-class labels wrong.
@@ -15,51 +19,80 @@ LEFT = 0.75
 NOISE = 2.0  # standard errors
 # Many runs that end well begin on a plateau, so a run that is still going is given longer.
 FEWEST_STEPS, FEWEST_STEPS_WHILE_RUNNING = 100, 1000
-ADVICE = (
-    "In this order:\n"
-    "1. Use less weight decay and dropout, and do not stop early.\n"
-    "2. Give the model more capacity: wider or more layers, with an activation between them.\n"
-    "3. Try another learning rate, ten times higher and ten times lower, or let denge.tune search.\n"
-    "If none helps, the inputs may say little about the targets: check that they are paired rightly."
-)
+SMALL_STEP, LARGE_STEP = 1e-4, 0.03  # of a typical layer's weights; about 0.001 is usual
+HEAVY_DROPOUT = 0.4
+# Of the weights, over the whole run: the sum of rate × decay.
+HEAVY_DECAY = 1.0
 
 
-def find(so_far: RunSoFar) -> Iterator[Finding | Skipped]:
-    if skipped := so_far.lacks_curves(RULE.name, FEWEST_POINTS):
-        yield skipped
-    elif so_far.untrained is None:
+def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
+    if run.untrained is None:
         yield Skipped(RULE.name, "the loss of an untrained model is not known, so a high one cannot be told")
-    elif recent_level(so_far.train) > LEFT * so_far.untrained:
-        if so_far.warming_up:
+    elif recent_level(run.train) > LEFT * run.untrained:
+        if run.warming_up:
             yield Skipped(RULE.name, "the learning rate is still rising")
-        elif so_far.train.steps[-1] < (FEWEST_STEPS if so_far.finished else FEWEST_STEPS_WHILE_RUNNING):
+        elif run.train.steps[-1] < (FEWEST_STEPS if run.finished else FEWEST_STEPS_WHILE_RUNNING):
             yield Skipped(RULE.name, "the loss is still high, but the run is too short to judge")
         else:
-            yield from _stays_high(so_far, so_far.untrained)
+            yield from _stays_high(run, run.untrained)
 
 
-def _stays_high(so_far: RunSoFar, untrained: float) -> Iterator[Finding | Skipped]:
-    values = so_far.train.values
+def _stays_high(run: RunSoFar, untrained: float) -> Iterator[Claim | Skipped]:
+    values = run.train.values
     quarter = len(values) // 4
     before, now = fmean(values[-2 * quarter : -quarter]), fmean(values[-quarter:])
     error = jitter(values[-2 * quarter :]) / quarter**0.5
     # Where the present pace would bring it in a run twice as long.
     reachable = now - 4 * max(before - now, 0.0) - NOISE * error
-    val = recent_level(so_far.val)
+    val = recent_level(run.val)
     if reachable <= LEFT * untrained:
         yield Skipped(RULE.name, "the loss is still high, but it is falling or too noisy to judge")
     elif val > now / 2:  # heavy augmentation or dropout can raise the training loss alone
-        baseline = "guessing" if so_far.logs_the_criterion else "the untrained model"
+        baseline = "guessing" if run.logs_the_criterion else "the untrained model"
         message = (
             f"The training loss has levelled off at {now:.3g}, where {baseline} scores {untrained:.3g}, and "
             f"the validation loss is {val:.3g}. The model does not fit even the data that it trains on."
         )
-        yield RULE.finding("warning", "", message, ADVICE, step=so_far.train.steps[-2 * quarter])
+        advice = "\n".join(f"{number}. {line}" for number, line in enumerate(_remedies(run), start=1))
+        evidence = {"train_loss": now, "val_loss": val, "untrained": untrained}
+        yield RULE.claim("warning", "", message, advice, evidence, step=run.train.steps[-2 * quarter])
+
+
+def _remedies(run: RunSoFar) -> Iterator[str]:
+    """Yield what the measurements point to, and last what no measurement can rule out."""
+    facts = run.first_batch
+    if facts and _is_linear(facts):
+        yield "No activation lies between the layers, so together they are one linear map. Add nn.ReLU()."
+    decay = max((g.full_rate * g.weight_decay for g in facts.groups.values()), default=0.0) if facts else 0.0
+    if decay * run.steps > HEAVY_DECAY:
+        yield f"Weight decay takes {decay:.2%} off the weights at each step. Use a tenth of it."
+    rate = max((mask.rate for _, mask in dropouts(facts)), default=0.0) if facts else 0.0
+    if rate > HEAVY_DROPOUT:
+        yield f"Dropout removes {rate:.0%} of the values. Use less."
+    # The largest, because steps also shrink when there is nothing left that the model can fit.
+    steps = [sample.typical_update for sample in run.samples if sample.updates]
+    if steps and max(steps) < SMALL_STEP:
+        yield f"No step moved a typical layer by more than {max(steps):.1g} of its weights. Raise the rate."
+    elif steps and median(steps) > LARGE_STEP:
+        yield f"A step moves a typical layer by {median(steps):.2g} of its weights. Lower the rate."
+    yield (
+        "Train on one batch alone. If its loss goes to zero, check that inputs and targets are paired "
+        "rightly. If it does not, make the narrowest layer wider, or add layers."
+    )
+
+
+def _is_linear(facts: Facts) -> bool:
+    between = (op for op in facts.forward.hidden if op in facts.forward.after_a_layer)
+    linear = (Kind.WEIGHTED, Kind.RESHAPE, Kind.AFFINE, Kind.SUM, Kind.DROPOUT, Kind.NORM)
+    layers = facts.forward.layers
+    recurrent = any(op.weights and op.weights.layout == "recurrent" for op in layers)
+    return len(layers) > 1 and not recurrent and all(op.kind in linear for op in between)
 
 
 _SETUP = (
-    "model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 2))\n"
-    "optimizer = torch.optim.SGD(model.parameters(), lr=0.1, weight_decay={})"
+    "targets, held_out_targets = ((x[:, 0] * x[:, 1] > 0).long() for x in (inputs, held_out))\n"
+    "model = nn.Sequential(nn.Linear(8, 32), {}nn.Linear(32, 2))\n"
+    "optimizer = torch.optim.SGD(model.parameters(), lr=0.5)"
 )
 RULE = Rule(
     name="underfitting",
@@ -68,9 +101,12 @@ RULE = Rule(
     explanation="A model that is too small, too strongly regularised or trained at the wrong rate cannot fit "
     "even its training data. The rule speaks when over three quarters of an untrained model's loss is left, "
     "and twice as long a run at the present pace would not change that. A lower plateau cannot be told from "
-    "noise in the targets, and passes.",
-    wrong=run_example(_SETUP.format(0.4)),
-    right=run_example(_SETUP.format(0.001)),
+    "noise in the targets, and passes. It is reported by itself only when no cause was found, and then lists "
+    "the causes that were ruled out.",
+    wrong=run_example(_SETUP.format("")),
+    right=run_example(_SETUP.format("nn.ReLU(), ")),
     find_in_run=find,
+    needs_in_run=(needs.validation_losses(FEWEST_POINTS), needs.training_losses(FEWEST_POINTS)),
+    describes_curve=True,
     reference="fit_polynomial",
 )

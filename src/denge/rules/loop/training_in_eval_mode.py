@@ -3,28 +3,30 @@
 from collections.abc import Iterator
 
 from denge.analysis.run import RunSoFar
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule, run_example
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL, SLOW_LEARNING
+from denge.rule_support.examples import run_example
+from denge.rule_support.rule import Claim, Rule
 
 FEWEST_STEPS = 2
 
 
-def find(so_far: RunSoFar) -> Iterator[Finding]:
-    spell = so_far.in_eval
-    if spell is None or spell.steps < FEWEST_STEPS or not spell.paths:
+def find(run: RunSoFar) -> Iterator[Claim]:
+    in_eval = run.in_eval
+    if in_eval is None or in_eval.steps < FEWEST_STEPS or not in_eval.paths:
         return
-    if spell.first_step > 1:
+    if in_eval.first_step > 1:
         advice = "Something called model.eval(), probably for validation. At the start of every epoch, call:"
     else:
         advice = "A model from from_pretrained() starts in eval mode. Before training, call:"
-    yield RULE.finding(
+    yield RULE.claim(
         "warning",
-        spell.paths[0],
-        f"{spell.steps:,} of {so_far.steps:,} steps were taken with every layer that trains in eval mode. "
+        in_eval.paths[0],
+        f"{in_eval.steps:,} of {run.steps:,} steps were taken with every layer that trains in eval mode. "
         "There dropout drops nothing, and batch norm neither uses the batch nor updates its statistics.",
         f'{advice}\n    model.train()\nIf you mean it, pass ignore=["{RULE.name}"].',
-        spell.paths,
-        spell.first_step,
+        {"steps_in_eval_mode": in_eval.steps, "steps": run.steps},
+        in_eval.paths,
+        in_eval.first_step,
     )
 
 
@@ -39,8 +41,10 @@ RULE = Rule(
     explanation="model.eval() lasts until model.train(). A loop that calls train() once, before the first "
     "epoch, trains every later epoch without its regularisation, and raises no error. A frozen part kept in "
     "eval mode passes, as does a model with no layer that tells the modes apart.",
-    wrong=run_example(_SETUP, epochs=30, trains=False),
+    wrong=run_example(_SETUP, epochs=30, without="model.train()"),
     right=run_example(_SETUP, epochs=30),
     find_in_run=find,
+    causes=("overfitting", *BLOW_UP, *SLOW_LEARNING),
+    leads_to=BROKEN_SIGNAL,
     reference="Dropout",
 )

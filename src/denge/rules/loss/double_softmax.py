@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from denge.analysis.facts import Facts, behind
-from denge.report.finding import Finding
+from denge.analysis.facts import Facts
+from denge.analysis.graph import behind, feeding_layer
+from denge.probe.measurements import Op, ancestors
+from denge.rule_support import needs
 from denge.rule_support.advice import line_to_change
-from denge.rule_support.rule import Rule
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL, SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
 
 # For each operation that expects raw scores, the functions that must not come just before it.
 _NOT_AFTER = {
@@ -15,12 +18,14 @@ _NOT_AFTER = {
     "softmax": ("softmax",),
     "binary_cross_entropy_with_logits": ("sigmoid", "softmax"),
     "sigmoid": ("sigmoid",),
+    "log_sigmoid": ("sigmoid",),
+    "logsumexp": (),
     "nll_loss": ("softmax",),
 }
 _AVERAGING = ("mean", "stack")  # an average of probabilities is still probabilities
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     for op in facts.forward.ops:
         if op.name not in _NOT_AFTER or not op.signals or op not in facts.forward.reaches_loss:
             continue
@@ -31,30 +36,59 @@ def find(facts: Facts) -> Iterator[Finding]:
             message = (
                 "nll_loss expects log-probabilities, but gets raw scores, so the loss falls without limit."
             )
-            yield RULE.finding("error", before, message, "Use cross_entropy, which takes raw scores.")
-        if before.name not in _NOT_AFTER[op.name] or op in facts.forward.hidden:
+            yield RULE.claim(
+                "error", before, message, "Use cross_entropy, which takes raw scores.", {"floor": -math.inf}
+            )
+        if op in facts.forward.hidden:
+            continue
+        if before.name not in _NOT_AFTER[op.name]:
+            if op in facts.measured.squashed:
+                yield _squashed_by_hand(facts, op, before)
             continue
         if op.name == "nll_loss":
             message = (
                 "nll_loss expects log-probabilities, but gets a softmax's, so its gradient fades "
                 "where it errs."
             )
-            yield RULE.finding(
-                "error", before, message, "Use log_softmax in place of the softmax." + line_to_change(before)
+            yield RULE.claim(
+                "error",
+                before,
+                message,
+                "Use log_softmax in place of the softmax." + line_to_change(before),
+                {"floor": -1},
             )
             continue
         classes = (
             2 if "sigmoid" in (before.name, op.name) and op.name != "cross_entropy" else before.shape[-1]
         )
         floor = math.log(1 + (classes - 1) / math.e)
-        yield RULE.finding(
+        yield RULE.claim(
             "error",
             before,
             f"The output goes through {before.name} and then into {op.name}, which squashes it again. With "
             f"scores confined to between 0 and 1, the loss cannot fall below about {floor:.2f}.",
             f"Remove the {before.name} and pass the raw scores. Apply it only where probabilities are "
             "needed." + line_to_change(before),
+            {"floor": floor},
         )
+
+
+def _squashed_by_hand(facts: Facts, op: Op, before: Op) -> Claim:
+    layer = feeding_layer(op)
+    between = ancestors([before]) - ancestors([layer] if layer else [])
+    located = next((each for each in facts.forward.ops if each in between and each.line), before)
+    floor = math.log(
+        1 + (1 if "binary" in op.name or "sigmoid" in op.name else before.shape[-1] - 1) / math.e
+    )
+    return RULE.claim(
+        "error",
+        before,
+        f"However large the last layer's scores are, they reach {op.name} as values from 0 to 1, as from a "
+        f"softmax or a sigmoid, and are squashed again. The loss cannot fall below about {floor:.2f}.",
+        "Pass the last layer's raw scores to the loss. Turn them into probabilities only where those are "
+        "needed." + line_to_change(located),
+        {"floor": floor},
+    )
 
 
 RULE = Rule(
@@ -63,9 +97,12 @@ RULE = Rule(
     summary="Probabilities go into a loss that expects raw scores, or the other way round.",
     explanation="cross_entropy applies its own softmax, and binary_cross_entropy_with_logits its own "
     "sigmoid. A second one flattens the gradient, so the loss creeps down to a floor, as if the weights "
-    "were too small. log_softmax before cross_entropy is harmless. nll_loss applies none, so it needs one.",
+    "were too small. log_softmax before cross_entropy is harmless. nll_loss applies none, so it needs one. "
+    "A softmax or sigmoid that is written by hand is known by what it does to large scores.",
     wrong="model = nn.Sequential(nn.Linear(64, 10), nn.Softmax(dim=1))",
     right="model = nn.Sequential(nn.Linear(64, 10))",
     find=find,
-    explains=("first-loss",),
+    needs=(needs.loss,),
+    causes=("first-loss", *SLOW_LEARNING),
+    leads_to=(*BLOW_UP, *BROKEN_SIGNAL),
 )

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from denge._skipped import Skipped
 from denge.analysis.facts import Facts
+from denge.analysis.run import STUCK
 from denge.probe.measurements import Criterion, Op
-from denge.report.finding import Finding
+from denge.rule_support import needs
 from denge.rule_support.advice import quoted
-from denge.rule_support.rule import Rule
+from denge.rule_support.consequences import BLOW_UP, SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
 
 # Multiples of chance. Many networks that train start at three; past ten, most fail.
 NOTE_FROM = 3.0
@@ -17,25 +18,22 @@ WARNING_FROM = 10.0
 SMALL_ERROR, HOPELESS = 3.0, 100.0
 
 
-def find(facts: Facts) -> Iterator[Finding | Skipped]:
+def find(facts: Facts) -> Iterator[Claim]:
     criterion = facts.criterion
-    if criterion is None:
-        projected = facts.measured.loss_source == "projection"
-        reason = "no loss was given" if projected else "what guessing would score with this loss is not known"
-        yield Skipped(RULE.name, reason)
-        return
+    assert criterion is not None
     ratio = criterion.value / criterion.chance
     if not NOTE_FROM < ratio < math.inf:
         return
-    head = facts.whole_trunk.layers[-1] if facts.whole_trunk else None
+    head = facts.main_path.layers[-1] if facts.main_path else None
     mild = criterion.measure != "cross-entropy" and criterion.value < SMALL_ERROR and ratio < HOPELESS
-    yield RULE.finding(
+    yield RULE.claim(
         "warning" if ratio > WARNING_FROM and not mild else "note",
         head or "",
         f"The {criterion.measure} starts at {criterion.value:.3g}, {ratio:.3g} times the "
         f"{criterion.chance:.3g} of guessing. The first steps go to undoing that, and can be large enough to "
         "do harm.",
         _advice(facts, criterion, head),
+        {"loss": criterion.value, "chance": criterion.chance, "ratio": ratio},
     )
 
 
@@ -76,4 +74,8 @@ RULE = Rule(
     wrong=_MODEL + "nn.init.normal_(model[2].weight, std=1.0)",
     right=_MODEL + "nn.init.normal_(model[2].weight, std=0.02)",
     find=find,
+    needs=(needs.loss, needs.standard_loss),
+    causes=SLOW_LEARNING,
+    leads_to=(*BLOW_UP, "dead-units", "saturated-units"),
+    clears_below=STUCK,
 )

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from denge._skipped import Skipped
 from denge.analysis.facts import Facts
 from denge.probe import operations
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support import needs
+from denge.rule_support.rule import Claim, Rule
 
 _ADVICE = {
     "batch_norm": "Give this batch norm running statistics (track_running_stats=True), and let it follow the "
@@ -22,15 +23,19 @@ _GENERAL = (
 )
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    if leak := facts.measured.leak:
-        yield RULE.finding(
+def find(facts: Facts) -> Iterator[Claim | Skipped]:
+    leak = facts.measured.leak
+    if isinstance(leak, Skipped):
+        yield leak
+    elif leak:
+        yield RULE.claim(
             "warning",
             leak.op,
             "In eval mode, replacing half of the batch moved the outputs of the other half by "
             f"{leak.moved:.1%}. The samples first mix at {leak.op.name}. A prediction will depend on what is "
             "batched with it.",
             _ADVICE.get(leak.op.name, _GENERAL),
+            {"moved": leak.moved},
         )
 
 
@@ -50,5 +55,7 @@ RULE = Rule(
     wrong=_MODEL.format(0),
     right=_MODEL.format(-1),
     find=find,
+    needs=(needs.finite_values,),
+    causes=("overfitting", "underfitting"),
     reference="layernorm_forward",
 )

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
 from denge.rule_support.advice import quoted
-from denge.rule_support.rule import Rule
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     if not any(parameter.trainable for parameter in run.parameters.values()):
         return
@@ -19,7 +18,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         # Nothing before it or in it learns, which is when its result needs no gradient.
         frozen = norm.scale is not None and not run.parameters[norm.scale].trainable and not op.requires_grad
         if frozen and norm.uses_batch and norm.momentum != 0:
-            yield RULE.finding(
+            yield RULE.claim(
                 "warning",
                 op,
                 "This batch norm and everything before it is frozen, but it is in training mode: it "
@@ -27,10 +26,13 @@ def find(facts: Facts) -> Iterator[Finding]:
                 "changes.",
                 "After every model.train(), put it back in eval mode:\n    "
                 f"model.get_submodule({quoted(op.path)}).eval()",
+                {"updates": norm.updates or 0},
             )
         elif not norm.uses_batch and norm.never_updated and op.signals[0].requires_grad:
             message = "This batch norm is in eval mode and has never seen data, so it normalises nothing."
-            yield RULE.finding("note", op, message, "Put it in training mode, or load its statistics.")
+            yield RULE.claim(
+                "note", op, message, "Put it in training mode, or load its statistics.", {"updates": 0}
+            )
 
 
 _MODEL = (

@@ -3,29 +3,31 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support.rule import Claim, Rule
 
 HIGHEST = 0.5  # above it, the last batch outweighs all the others together
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     for op in facts.forward.ops:
         norm = op.norm
         if norm is None or norm.momentum is None or not norm.uses_batch:
             continue
         if norm.momentum > HIGHEST:
-            yield RULE.finding(
+            yield RULE.claim(
                 "warning",
                 op,
                 f"momentum={norm.momentum:g} makes the running statistics {norm.momentum:.0%} those of the "
                 "last batch, so results in eval mode depend on which batch that was.",
                 "In PyTorch, momentum is the weight of the new value; in Keras and textbooks, of the old "
                 f"one. Use momentum={intended_momentum(norm.momentum):g}.",
+                {"momentum": norm.momentum},
             )
         elif norm.momentum == 0 and norm.never_updated:
             message = "momentum=0 keeps the running statistics at 0 and 1, so eval mode does not normalise."
-            yield RULE.finding("warning", op, message, "Use momentum=0.1, or None for a plain average.")
+            yield RULE.claim(
+                "warning", op, message, "Use momentum=0.1, or None for a plain average.", {"momentum": 0}
+            )
 
 
 def intended_momentum(momentum: float) -> float:
@@ -46,5 +48,6 @@ RULE = Rule(
     wrong=_MODEL.format(0.99),
     right=_MODEL.format(0.01),
     find=find,
+    causes=("overfitting",),
     reference="BatchNorm",
 )

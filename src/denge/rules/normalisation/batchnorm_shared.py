@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from denge.analysis.facts import Facts, feeding_layer
+from denge.analysis.facts import Facts
+from denge.analysis.graph import feeding_layer
 from denge.probe.measurements import Op
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     sources: dict[int, dict[str, Op]] = {}
     for op in facts.forward.ops:
         if op.norm and op.norm.statistics is not None and op.norm.uses_batch:
@@ -22,12 +22,13 @@ def find(facts: Facts) -> Iterator[Finding]:
                 for name, op in list(calls.items())[:4]
                 if op.signals[0].signal
             )
-            yield RULE.finding(
+            yield RULE.claim(
                 "warning",
                 next(iter(calls.values())),
                 f"One batch norm follows {len(calls)} different layers: {sizes}. Training normalises each by "
                 "its own statistics, but eval mode uses one blend that fits none.",
                 "Give each of them its own batch norm.",
+                {"layers": len(calls)},
             )
 
 
@@ -47,6 +48,6 @@ RULE = Rule(
     wrong=_MODEL.format("first"),
     right=_MODEL.format("nn.BatchNorm1d(64)"),
     find=find,
-    explains=("batchnorm-stale",),
+    causes=("batchnorm-stale", "overfitting"),
     reference="BatchNorm",
 )

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support.consequences import SLOW_LEARNING, WRONG_GRADIENT
+from denge.rule_support.rule import Claim, Rule
 
 # With fewer independent values than this, a batch's mean is off by over a third of a standard deviation.
 FEWEST_SAMPLES = 8
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     for op in facts.forward.ops:
         norm = op.norm
         if norm is None or not norm.uses_batch or norm.batch >= FEWEST_SAMPLES:
@@ -25,12 +25,13 @@ def find(facts: Facts) -> Iterator[Finding]:
                 f"result {'depends heavily' if noisy else 'can depend'} on its neighbours, and differs in "
                 "eval mode."
             )
-        yield RULE.finding(
+        yield RULE.claim(
             "error" if norm.values == 1 else "warning" if noisy else "note",
             op,
             message,
             "If you train at this batch size, use nn.GroupNorm or nn.LayerNorm, or batches of 16 or more "
             "with drop_last=True. Accumulating gradients does not help.",
+            {"batch": norm.batch, "values": norm.values, "effective_samples": norm.effective_samples},
         )
 
 
@@ -48,6 +49,6 @@ RULE = Rule(
     wrong=_MODEL.format("BatchNorm1d"),
     right=_MODEL.format("LayerNorm"),
     find=find,
-    explains=("batchnorm-stale", "exploding-gradient", "vanishing-gradient"),
+    causes=("batchnorm-stale", *WRONG_GRADIENT, *SLOW_LEARNING, "overfitting"),
     reference="batchnorm_forward",
 )

@@ -1,11 +1,11 @@
 """The rule `batchnorm-stale`."""
 
+import math
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
 from denge.probe.measurements import Norm
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support.rule import Claim, Rule
 
 # For the median channel: a shift in standard deviations, and a ratio of standard deviations. A pretrained
 # ResNet on crops of other photographs stays under the second pair.
@@ -15,7 +15,7 @@ FEWEST_SAMPLES = 8
 LEFT_OF_THE_START = 0.01
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     seen = set()
     for op in facts.forward.ops:
         norm = op.norm
@@ -30,7 +30,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         if norm.mean_shift < NOTE_SHIFT and ratio < NOTE_RATIO:
             continue
         far = norm.mean_shift >= WARNING_SHIFT or ratio >= WARNING_RATIO
-        yield RULE.finding(
+        yield RULE.claim(
             "warning" if far and not _still_settling(norm) else "note",
             op,
             f"The running statistics do not describe this batch: its std is {norm.std_ratio:.2g} times "
@@ -39,11 +39,12 @@ def find(facts: Facts) -> Iterator[Finding]:
             "Check that the preprocessing is the one the model was trained with. If it is, measure them "
             "again:\n"
             "    torch.optim.swa_utils.update_bn(loader, model)",
+            {"std_ratio": norm.std_ratio, "mean_shift": norm.mean_shift},
         )
 
 
 def _still_settling(norm: Norm) -> bool:
-    """After a few updates the statistics are still mostly their starting 0 and 1, which training mends."""
+    """Whether the statistics are still mostly their starting 0 and 1, which training mends."""
     if not (norm.uses_batch and norm.updates and norm.momentum):
         return False
     return (
@@ -66,5 +67,7 @@ RULE = Rule(
     wrong=_MODEL.format("inputs * 58 + 120"),
     right=_MODEL.format("inputs"),
     find=find,
+    shows_in="signal",
+    clears_below=math.inf,  # the statistics catch up whatever the loss does
     reference="BatchNorm",
 )

@@ -4,34 +4,35 @@ from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
 from denge.probe.measurements import Kind, Op
-from denge.report.finding import Finding
 from denge.rule_support.advice import line_to_change
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+from denge.rule_support.consequences import BROKEN_SIGNAL
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     for op in facts.forward.ops:
         if _is_lone_softmax(facts, op):
             message = f"This {op.name} runs over one value, so what comes out is the same for every input."
             advice = "Check its dim. For a single output, use a sigmoid or a loss on logits."
-            yield RULE.finding("error", op, message, advice + line_to_change(op))
+            yield RULE.claim("error", op, message, advice + line_to_change(op), {"values": 1})
         norm = op.norm
         if norm is None or op not in facts.forward.reaches_loss or not op.inside_model:
             continue
         centres = norm.variety in ("layer", "group", "instance")
         if (centres and norm.values <= 2) or (norm.variety == "rms" and norm.values == 1):
             result = "the same for every input" if centres and norm.values == 1 else "nothing but a sign"
-            yield RULE.finding(
+            yield RULE.claim(
                 "error" if norm.values == 1 else "warning",
                 op,
                 f"This {norm.variety} norm takes each statistic over {norm.values} "
                 f"value{'s' * (norm.values > 1)}, so what comes out is {result}.",
                 "Remove it, or normalise over more values: a wider layer, or fewer groups.",
+                {"values": norm.values},
             )
         elif norm.mistaken_axis is not None and not facts.working:
             taken, features = norm.mistaken_axis
             last = norm.variety in ("layer", "rms")
-            yield RULE.finding(
+            yield RULE.claim(
                 # Equal lengths are how the slip escapes a shape error. Unequal ones were chosen.
                 "warning" if taken == features else "note",
                 op,
@@ -41,11 +42,12 @@ def find(facts: Facts) -> Iterator[Finding]:
                 "Use nn.GroupNorm(1, channels), or move the channels last before the norm and back after it."
                 if last
                 else "Transpose to (batch, features, positions) before the norm and back after it.",
+                {"taken": taken, "features": features},
             )
 
 
 def _is_lone_softmax(facts: Facts, op: Op) -> bool:
-    """Inside attention over a single position it does no harm."""
+    """Whether an output's softmax runs over one value. In attention, that does no harm."""
     if op.kind is not Kind.SOFTMAX or op.signal is None or op.signal.rms != (op.name == "softmax"):
         return False
     return (
@@ -66,6 +68,7 @@ RULE = Rule(
     wrong=_DATA + "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1), nn.LayerNorm(1))",
     right=_DATA + "model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 1))",
     find=find,
-    explains=SIGNAL_CONSEQUENCES,
+    shows_in="signal",
+    causes=BROKEN_SIGNAL,
     reference="layernorm_forward",
 )

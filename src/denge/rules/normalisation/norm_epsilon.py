@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
 from denge.probe import operations
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support.consequences import BLOW_UP, SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
 
 # The second argument of a batch norm is eps, so a momentum given by position lands there.
 TOO_LARGE = 0.05
 _RISK = "Values that hardly vary then give NaN, or a gradient that overflows."
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     for op in run.ops:
         norm = op.norm
@@ -20,32 +20,44 @@ def find(facts: Facts) -> Iterator[Finding]:
             if norm.epsilon <= norm.smallest_number / 2:
                 lost = f"is zero in this dtype, whose smallest number is {norm.smallest_number:.0e}"
                 message = f"eps={norm.epsilon:g} {lost if norm.epsilon else 'guards nothing'}. {_RISK}"
-                yield RULE.finding("warning", op, message, "Use eps=1e-5, or run the norm in float32.")
+                yield RULE.claim("warning", op, message, "Use eps=1e-5.", {"epsilon": norm.epsilon})
             elif norm.epsilon >= TOO_LARGE:
                 message = f"eps={norm.epsilon:g} is added to every variance, so the result is not normalised."
                 advice = "Use eps=1e-5. If this was meant as a momentum, pass it by name."
-                yield RULE.finding("warning", op, message, advice)
+                yield RULE.claim("warning", op, message, advice, {"epsilon": norm.epsilon})
         elif op.lost_epsilon and (
             op.name == "normalize"
             or any(c.name in operations.ROOTS or c.name == "div" for c in run.consumers[op])
         ):
             message = f"The epsilon {op.number:g} is zero in {op.lost_epsilon}. {_RISK}"
-            yield RULE.finding("warning", op, message, "Use 1e-5, or compute this in float32: x.float().")
+            yield RULE.claim(
+                "warning",
+                op,
+                message,
+                "Use 1e-5, or compute this in float32: x.float().",
+                {"epsilon": op.number or 0.0},
+            )
 
 
 _MODEL = (
+    "class Normalise(nn.Module):\n"
+    "    def forward(self, x):\n"
+    "        return x / (x.square().mean(-1, keepdim=True) + {}).sqrt()\n\n"
     "inputs = inputs.half()\n"
-    "model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64, eps={}), nn.ReLU(), nn.Linear(64, 10)).half()"
+    "model = nn.Sequential(nn.Linear(64, 64), Normalise(), nn.ReLU(), nn.Linear(64, 10)).half()"
 )
 RULE = Rule(
     name="norm-epsilon",
     lesson="normalisation",
     summary="A norm's epsilon is lost in the dtype, or is so large that it replaces the variance.",
     explanation="The epsilon keeps a division by a tiny variance finite. float16 has no number below 6e-8, "
-    "so the common 1e-8 and 1e-12 protect nothing there. bfloat16 and autocast are safe.",
+    "so the common 1e-8 and 1e-12 protect nothing there. "
+    "Built-in norms compute in float32 and are safe. One written by hand is not, even under autocast.",
     wrong=_MODEL.format("1e-12"),
     right=_MODEL.format("1e-5"),
     find=find,
-    explains=("vanishing-signal",),
+    shows_in="signal",
+    causes=("vanishing-signal", *SLOW_LEARNING),
+    leads_to=BLOW_UP,
     reference="layernorm_forward",
 )

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
 from denge.probe.measurements import Op
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     needed = {op.path for op in run.layers if not _cancelled(op, run.consumers[op])}
     for op in run.layers:
@@ -17,7 +16,13 @@ def find(facts: Facts) -> Iterator[Finding]:
         ]
         if biases and op.path not in needed:
             message = "The norm after this layer subtracts each unit's mean, which cancels the layer's bias."
-            yield RULE.finding("note", op, message, "Pass bias=False. The norm's own shift does that job.")
+            yield RULE.claim(
+                "note",
+                op,
+                message,
+                "Pass bias=False. The norm's own shift does that job.",
+                {"values": run.parameters[biases[0]].size},
+            )
 
 
 def _cancelled(layer: Op, following: list[Op]) -> bool:

@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support import needs
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     optimizer = facts.measured.optimizer
     if optimizer is None or not optimizer.adaptive:
         return
     decay = max((group.weight_decay for group in optimizer.groups if not group.decoupled), default=0.0)
     if decay:
-        yield RULE.finding(
+        yield RULE.claim(
             "note",
             "",
             f"{optimizer.name} adds weight_decay={decay:g} to the gradient and then rescales the sum, so "
             "weights with large gradients hardly decay, and those with small ones decay fast.",
             "For true weight decay use torch.optim.AdamW, and tune the value again: 0.01 to 0.1 is usual.",
+            {"weight_decay": decay},
         )
 
 
@@ -36,5 +37,6 @@ RULE = Rule(
     wrong=_MODEL.format("Adam"),
     right=_MODEL.format("AdamW"),
     find=find,
+    needs=(needs.optimizer,),
     reference="l2_penalty",
 )

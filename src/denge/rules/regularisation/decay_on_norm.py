@@ -2,23 +2,25 @@
 
 from collections.abc import Iterator
 
-from denge.analysis.facts import Facts, norm_scale
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.analysis.facts import Facts
+from denge.analysis.graph import norm_scale
+from denge.rule_support import needs
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     for op in facts.forward.ops:
         scale = norm_scale(op)
         group = facts.groups.get(scale) if scale else None
         if scale and group and group.weight_decay and facts.forward.parameters[scale].trainable:
-            yield RULE.finding(
+            yield RULE.claim(
                 "note",
                 op,
                 f"weight_decay={group.weight_decay:g} also pulls this norm's scale towards zero, not towards "
                 "one.",
                 "Most recipes exempt scales and biases. Give the optimiser these groups:\n"
                 f"    denge.decay_groups(model, {group.weight_decay:g})",
+                {"weight_decay": group.weight_decay},
             )
 
 
@@ -35,5 +37,6 @@ RULE = Rule(
     wrong=_MODEL.format("model.parameters(), weight_decay=0.1"),
     right="import denge\n\n" + _MODEL.format("denge.decay_groups(model, 0.1)"),
     find=find,
+    needs=(needs.optimizer,),
     reference="l2_penalty",
 )

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from denge._skipped import Skipped
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support import needs
+from denge.rule_support.consequences import BROKEN_SIGNAL, SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
 
 # Decoupled decay: weights that fade within a hundred steps hold no more than those steps taught them.
 SHRINK_PER_STEP = 0.01
@@ -14,12 +15,22 @@ SHRINK_PER_STEP = 0.01
 PENALTY = 0.1
 
 
-def find(facts: Facts) -> Iterator[Finding | Skipped]:
-    optimizer = facts.measured.optimizer
-    if optimizer is None:
-        yield Skipped("weight decay and the size of steps", "no optimizer was given")
-        return
-    for group in optimizer.groups:
+def find(facts: Facts) -> Iterator[Claim | Skipped]:
+    penalty, optimizer = facts.measured.penalty, facts.measured.optimizer
+    if penalty and penalty.decay >= PENALTY and penalty.pull > penalty.data_pull:
+        yield RULE.claim(
+            "warning",
+            facts.forward.parameters[penalty.parameters[0]].path,
+            f"A penalty in the loss pulls the weights to zero with a force of {penalty.pull:.3g}, against "
+            f"{penalty.data_pull:.3g} from the data, as weight_decay={penalty.decay:.2g} would. They will "
+            "settle near zero, and the model will underfit.",
+            f"Divide the penalty's factor by {float(f'{penalty.decay / 1e-4:.1g}'):,.0f}, which makes it as "
+            "strong as weight_decay=1e-4.",
+            {"weight_decay": penalty.decay, "pull": penalty.pull, "data_pull": penalty.data_pull},
+        )
+    if reason := needs.optimizer(facts):
+        yield Skipped(RULE.name, reason)
+    for group in optimizer.groups if optimizer else ():
         held = [
             p
             for name, p in facts.forward.parameters.items()
@@ -47,7 +58,13 @@ def find(facts: Facts) -> Iterator[Finding | Skipped]:
             advice = "Usual values lie between 1e-5 and 1e-3. Use weight_decay=1e-4"
         else:
             continue
-        yield RULE.finding("warning", held[0].path, message, f"{advice}, or let denge.tune choose it.")
+        yield RULE.claim(
+            "warning",
+            held[0].path,
+            message,
+            f"{advice}, or let denge.tune choose it.",
+            {"weight_decay": decay, "shrink_per_step": shrink},
+        )
 
 
 _MODEL = (
@@ -57,13 +74,14 @@ _MODEL = (
 RULE = Rule(
     name="decay-too-strong",
     lesson="regularisation",
-    summary="Weight decay outweighs the data.",
+    summary="Weight decay, or a penalty written into the loss, outweighs the data.",
     explanation="Decay multiplies the weights by 1 − lr × λ at every step. If that pull is stronger than the "
     "gradient, the weights go to zero and the loss stays at chance. SGD and Adam add it to the gradient; "
     "AdamW applies it apart, which is why its usual values are a hundred times larger.",
     wrong=_MODEL.format("5.0"),
     right=_MODEL.format("5e-4"),
     find=find,
-    explains=("adam-l2", "decay-on-norm"),
+    causes=("adam-l2", "decay-on-norm", *SLOW_LEARNING),
+    leads_to=(*BROKEN_SIGNAL, "diverging"),
     reference="l2_penalty",
 )

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from denge.analysis.dropouts import dropouts
-from denge.analysis.facts import Facts, behind
+from denge.analysis.facts import Facts
+from denge.analysis.graph import behind
 from denge.probe.measurements import Kind
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support.rule import Claim, Rule
 
 NOTICEABLE_RATE = 0.1
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     rates = {op: mask.rate for op, mask in dropouts(facts) if mask.rate >= NOTICEABLE_RATE}
     for op in facts.forward.ops:
         if not (op.norm and op.norm.uses_batch and op.norm.statistics is not None):
@@ -23,12 +23,13 @@ def find(facts: Facts) -> Iterator[Finding]:
             layers += before.kind is Kind.WEIGHTED
             before = behind(before.signals[0], (Kind.RESHAPE,))
         if before in rates and layers <= 1:
-            yield RULE.finding(
+            yield RULE.claim(
                 "note",
                 before,
                 f"This dropout raises the variance up to {1 / (1 - rates[before]):.2g} times in training "
                 f"only, and the batch norm at {op.path} records that variance for eval mode.",
                 "If validation is worse than expected, keep dropout after the last batch norm.",
+                {"rate": rates[before]},
             )
 
 

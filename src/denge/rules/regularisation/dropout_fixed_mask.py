@@ -4,24 +4,25 @@ from collections.abc import Iterator
 
 from denge.analysis.dropouts import dropouts, twin
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support import needs
+from denge.rule_support.rule import Claim, Rule
 
 COINCIDENCE = 1e-6  # a short mask, or one that drops little, can repeat by chance
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     for op, mask in dropouts(facts):
         again = twin(facts.measured.repeat, op)
         if again is None or mask.pattern is None or again.pattern != mask.pattern:
             continue
         if (mask.rate**2 + (1 - mask.rate) ** 2) ** mask.draws < COINCIDENCE:
-            yield RULE.finding(
+            yield RULE.claim(
                 "warning",
                 op,
                 f"Two steps in a row dropped exactly the same {mask.rate:.0%} of the values. The network "
                 "learns to do without those, and meets them for the first time in eval mode.",
                 "Draw a new mask in every forward pass, and seed once, outside the model.",
+                {"rate": mask.rate},
             )
 
 
@@ -41,5 +42,7 @@ RULE = Rule(
     wrong=_MODEL.format("        torch.manual_seed(0)\n"),
     right=_MODEL.format(""),
     find=find,
+    needs=(needs.finite_values,),
+    causes=("overfitting",),
     reference="Dropout",
 )

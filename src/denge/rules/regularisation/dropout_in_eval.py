@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from denge.analysis.dropouts import corrupts_input, dropouts, twin
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
+from denge.rule_support import needs
 from denge.rule_support.advice import line_to_change
-from denge.rule_support.rule import Rule
+from denge.rule_support.rule import Claim, Rule
 
 _MEANT = 'If you mean it, as for Monte Carlo dropout, pass ignore=["dropout-in-eval"].'
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     for op, mask in dropouts(facts):
         in_eval = twin(facts.measured.evaluation, op)
         if in_eval is None or not in_eval.active or corrupts_input(op, mask):
@@ -22,12 +22,13 @@ def find(facts: Facts) -> Iterator[Finding]:
             remedy = "Pass dropout_p=p if self.training else 0.0."
         else:
             remedy = "Use an nn.Dropout that is made in __init__, or F.dropout(x, p, training=self.training)."
-        yield RULE.finding(
+        yield RULE.claim(
             "warning",
             op,
             f"After model.eval(), {op.name if not mask.hand_written else 'a random mask'} here still drops "
             f"{in_eval.rate:.0%} of the values, so predictions are random and worse than they could be.",
             f"{remedy} {_MEANT}{line_to_change(op)}",
+            {"rate": in_eval.rate},
         )
 
 
@@ -47,5 +48,7 @@ RULE = Rule(
     wrong=_MODEL.format(""),
     right=_MODEL.format(", training=self.training"),
     find=find,
+    needs=(needs.finite_values, needs.eval_pass),
+    causes=("overfitting",),
     reference="dropout",
 )

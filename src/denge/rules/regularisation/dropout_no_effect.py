@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from denge.analysis.facts import Facts
 from denge.probe import operations
 from denge.probe.measurements import Kind
-from denge.report.finding import Finding, Severity
-from denge.rule_support.rule import Rule
+from denge.report.finding import Severity
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     all_seen = not any(op.kind is Kind.OPAQUE for op in run.ops)
     # Where some dropout does run, an idle module may only hold the rate for it, as in fused attention.
@@ -17,7 +17,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         for path in facts.measured.idle_dropouts:
             message = "This dropout is made in __init__, but forward never calls it, and no other runs."
             severity: Severity = "note" if facts.trained else "warning"
-            yield RULE.finding(severity, path, message, "Call it in forward, or remove it.")
+            yield RULE.claim(severity, path, message, "Call it in forward, or remove it.", {"calls": 0})
     for op in run.masks:
         mask = op.mask
         if mask is None or not mask.random or not op.signals:
@@ -25,13 +25,17 @@ def find(facts: Facts) -> Iterator[Finding]:
         unused = all_seen and not run.consumers[op] and op not in run.outputs
         if unused and mask.active and op.signals[0] in run.reaches_loss and op.kind is not Kind.WEIGHTED:
             message = "The result of this dropout is thrown away, and the values go on without it."
-            yield RULE.finding("warning", op, message, "Use what it returns: x = dropout(x).")
+            yield RULE.claim(
+                "warning", op, message, "Use what it returns: x = dropout(x).", {"rate": mask.rate}
+            )
         elif not mask.active and mask.owner_training and op.inside_model and op.kind is Kind.DROPOUT:
             message = f"This dropout of {mask.rate:g} is called with training=False while the model trains."
-            yield RULE.finding("warning", op, message, "Pass training=self.training.")
+            yield RULE.claim("warning", op, message, "Pass training=self.training.", {"rate": mask.rate})
         elif op.name in operations.RECURRENT and op.weights and op.weights.stacked == 1:
             message = f"dropout={mask.rate:g} acts between stacked recurrent layers, and there is only one."
-            yield RULE.finding("warning", op, message, "Put an nn.Dropout after the layer instead.")
+            yield RULE.claim(
+                "warning", op, message, "Put an nn.Dropout after the layer instead.", {"rate": mask.rate}
+            )
 
 
 _MODEL = (
@@ -51,5 +55,6 @@ RULE = Rule(
     wrong=_MODEL.format(""),
     right=_MODEL.format("x = "),
     find=find,
+    causes=("overfitting",),
     reference="dropout",
 )

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from denge.analysis.dropouts import dropouts
-from denge.analysis.facts import Facts, behind
+from denge.analysis.facts import Facts
+from denge.analysis.graph import behind
 from denge.probe.measurements import Kind, Op
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support import needs
+from denge.rule_support.rule import Claim, Rule
 
 _HANDS_ON = (Kind.RESHAPE, Kind.ACTIVATION, Kind.SOFTMAX, Kind.AFFINE)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     predictions = [op.signals[0] for op in run.ops if op.kind is Kind.CRITERION and op.signals]
     # Without targets, the output may well be features for something else to read.
@@ -20,12 +21,13 @@ def find(facts: Facts) -> Iterator[Finding]:
     last = {op for prediction in predictions for op in _chain(prediction)}
     for op, mask in dropouts(facts):
         if op in last and op not in run.hidden and op.kind is not Kind.WEIGHTED:
-            yield RULE.finding(
+            yield RULE.claim(
                 "warning",
                 op,
                 f"This dropout comes after the last layer, so it zeroes {mask.rate:.0%} of the predictions "
                 "themselves. No later layer can make up for them.",
                 "Move it before the last layer.",
+                {"rate": mask.rate},
             )
 
 
@@ -46,5 +48,7 @@ RULE = Rule(
     wrong="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10), nn.Dropout(0.5))",
     right="model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Dropout(0.5), nn.Linear(64, 10))",
     find=find,
+    needs=(needs.loss,),
+    causes=("underfitting",),
     reference="dropout",
 )

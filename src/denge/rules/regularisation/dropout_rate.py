@@ -4,27 +4,28 @@ from collections.abc import Iterator
 
 from denge.analysis.dropouts import corrupts_input, dropouts, sampling_error
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
 from denge.rule_support.advice import line_to_change
-from denge.rule_support.rule import Rule
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL, SLOW_LEARNING, WRONG_GRADIENT
+from denge.rule_support.rule import Claim, Rule
 
 HIGH = 0.75  # published networks go up to 0.7 in ordinary layers
 # A rate of 0.8 is used on purpose before the head of some very wide networks.
 WIDE_RATE, WIDE_KEPT = 0.85, 256
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     for op, mask in dropouts(facts):
         if mask.rate - 3 * sampling_error(mask) < HIGH or corrupts_input(op, mask) or not mask.per_unit:
             continue
         kept = (1 - mask.rate) * (op.shape[op.unit_axis or -1] if op.shape else 1)
         wide = mask.rate < WIDE_RATE and kept >= WIDE_KEPT
-        yield RULE.finding(
+        yield RULE.claim(
             "error" if mask.rate == 1 else "note" if wide else "warning",
             op,
             f"This dropout removes {mask.rate:.0%} of the values, which leaves about {kept:.0f} units.",
             f"p is the probability of dropping, not of keeping. Use p={intended_rate(mask.rate):g}."
             + line_to_change(op),
+            {"rate": mask.rate, "units_kept": kept},
         )
 
 
@@ -42,6 +43,7 @@ RULE = Rule(
     wrong=_MODEL.format(0.9),
     right=_MODEL.format(0.1),
     find=find,
-    explains=("exploding-gradient", "vanishing-gradient"),
+    causes=(*WRONG_GRADIENT, *SLOW_LEARNING),
+    leads_to=(*BROKEN_SIGNAL, *BLOW_UP),
     reference="dropout",
 )

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from denge.analysis.dropouts import corrupts_input, dropouts, sampling_error, twin
 from denge.analysis.facts import Facts
 from denge.probe.measurements import Kind, Op, Pass
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support import needs
+from denge.rule_support.rule import Claim, Rule
 
 TOLERANCE = 0.04  # on top of the noise in the mask's own mean
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     evaluation = facts.measured.evaluation
     for op, mask in dropouts(facts):
         # Dropping whole samples, as for classifier-free guidance, is meant to go unscaled.
@@ -27,7 +27,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         in_training = mask.mean * _factor_between(source, op) * _factor_after(facts.forward, op)
         ratio = in_training / (_factor_after(evaluation, source_in_eval) or 1.0)
         if abs(ratio - 1) > TOLERANCE + 4 * ratio * sampling_error(mask) / (1 - mask.rate):
-            yield RULE.finding(
+            yield RULE.claim(
                 "warning",
                 op,
                 f"This mask drops {mask.rate:.0%} of the values, and the signal after it averages "
@@ -35,6 +35,7 @@ def find(facts: Facts) -> Iterator[Finding]:
                 "on another.",
                 f"Divide the kept values by 1 − p = {1 - mask.rate:.2f} in training and leave eval mode "
                 "alone, or use nn.Dropout.",
+                {"rate": mask.rate, "ratio": ratio},
             )
 
 
@@ -72,5 +73,7 @@ RULE = Rule(
     wrong=_MODEL.format(""),
     right=_MODEL.format(" / 0.7"),
     find=find,
+    needs=(needs.finite_values, needs.eval_pass),
+    causes=("overfitting",),
     reference="dropout",
 )

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from denge.analysis.facts import Facts
 from denge.probe import operations
 from denge.probe.measurements import Op, Pass
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support import needs
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     taken_out = [op for op in run.ops if op.name in operations.TO_PYTHON and _trainable_behind(run, op)]
     for op in run.ops:
@@ -21,13 +21,14 @@ def find(facts: Facts) -> Iterator[Finding]:
         plain = op.number or any(not term.made_from and term.name in ("tensor", "mul") for term in terms)
         read = next((out for out in taken_out if out.index < op.index), None) if plain else None
         if source := cut or read:
-            yield RULE.finding(
+            yield RULE.claim(
                 "warning",
                 "",
                 "A term made from the weights is added to the loss, but was cut from the graph by "
                 f"{_how(source)}. It raises the loss that is printed and changes no gradient.",
                 "Build it from the parameters themselves, or use the optimiser's weight_decay:\n"
                 "    penalty = sum(p.square().sum() for p in model.parameters())",
+                {"parameters": len(source.made_from)},
             )
             return
 
@@ -60,5 +61,7 @@ RULE = Rule(
     wrong=_MODEL.format(".data"),
     right=_MODEL.format(""),
     find=find,
+    needs=(needs.loss,),
+    causes=("overfitting",),
     reference="l2_penalty",
 )

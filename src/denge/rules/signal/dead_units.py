@@ -2,26 +2,30 @@
 
 from collections.abc import Iterator
 
-from denge.analysis.facts import Facts, behind, feeding_layer
+from denge.analysis.facts import Facts
+from denge.analysis.graph import behind, feeding_layer
+from denge.analysis.run import STUCK
+from denge.probe import operations
 from denge.probe.measurements import Op
-from denge.report.finding import Finding, Severity
+from denge.report.finding import Severity
 from denge.rule_support.advice import init_call, quoted
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+from denge.rule_support.consequences import AFTER_A_BROKEN_SIGNAL, WRONG_SIZE
+from denge.rule_support.rule import Claim, Rule
 
 # Deep sound networks leave up to half of a layer off for a whole batch, as their samples come to agree.
 DEAD_SHARE = 0.85
 RARELY_ON = 0.01
 FEWEST_SAMPLES = 8
+SLOWED = 0.5  # of an untrained model's loss: a few live units still learn something
 NARROW = 16  # a narrower layer off the main path, as in a squeeze block, can be off by chance
-_TAKE_SCORES = ("cross_entropy", "log_softmax", "binary_cross_entropy_with_logits")
 _FLAT_BELOW_ZERO = ("relu", "relu6")
 _FLAT_FAR_BELOW_ZERO = ("gelu", "silu", "mish", "hardswish", "elu", "celu")
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     if facts.working:
         return
-    on_trunk = set(facts.whole_trunk.path if facts.whole_trunk else ())
+    on_main_path = set(facts.main_path.ops if facts.main_path else ())
     yield from _clipped_scores(facts)
     for op in facts.forward.ops:
         if not _is_dead(op) or op not in facts.forward.reaches_loss or op.units is None:
@@ -29,34 +33,41 @@ def find(facts: Facts) -> Iterator[Finding]:
         layer = feeding_layer(op)
         if layer is None or layer.weights is None:
             continue
-        main, complete = op in on_trunk, op.units.dead > 0.99
+        main, complete = op in on_main_path, op.units.dead > 0.99
         if facts.trained and not (main and op.units.dead > 0.95):
             continue
         by_chance = layer.weights.units < NARROW and not (main and complete)
         severity: Severity = "note" if by_chance else "error" if main and complete else "warning"
-        yield RULE.finding(
+        yield RULE.claim(
             severity,
             layer,
             f"{op.units.dead:.0%} of the units never switch on the {op.function} that follows, for any of "
             f"the samples, and {op.units.active:.1%} of all values do. A unit that is off gets no gradient.",
             _advice(facts, layer),
+            {"dead_share": op.units.dead, "active_share": op.units.active},
         )
 
 
-def _clipped_scores(facts: Facts) -> Iterator[Finding]:
+def _clipped_scores(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     for op in run.ops:
-        if op.name not in _TAKE_SCORES or not op.signals or op in run.hidden or op not in run.reaches_loss:
+        if (
+            op.name not in operations.TAKE_SCORES
+            or not op.signals
+            or op in run.hidden
+            or op not in run.reaches_loss
+        ):
             continue
         last = behind(op.signals[0])
         if last.function in _FLAT_BELOW_ZERO and last.units and behind(last.signals[0]).name == "linear":
-            yield RULE.finding(
+            yield RULE.claim(
                 "warning",
                 behind(last.signals[0]),
                 f"The class scores go through a {last.function}, which is off for "
                 f"{1 - last.units.active:.0%} of them. A class whose score is below zero gets no gradient, "
                 "and may never be predicted.",
                 "Remove the activation after the last layer.",
+                {"active_share": last.units.active},
             )
 
 
@@ -80,9 +91,7 @@ def _advice(facts: Facts, layer: Op) -> str:
                 f"Start it at zero:\n    nn.init.zeros_(model.get_parameter({quoted(name)}))\n"
                 f"Or centre the layer on the data:\n{init_call('data', [layer.path])}"
             )
-    return "Centre the layer on the data. If training did this, lower the learning rate too:\n" + init_call(
-        "data", [layer.path]
-    )
+    return f"Centre the layer on the data:\n{init_call('data', [layer.path])}"
 
 
 _MODEL = "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))\n"
@@ -96,6 +105,9 @@ RULE = Rule(
     wrong=_MODEL + "nn.init.constant_(model[0].bias, -5.0)",
     right=_MODEL + "nn.init.zeros_(model[0].bias)",
     find=find,
-    explains=SIGNAL_CONSEQUENCES,
+    shows_in="signal",
+    causes=("saturated-units", *WRONG_SIZE, *AFTER_A_BROKEN_SIGNAL),
+    clears_below=STUCK,
+    arises_above=SLOWED,
     reference="he_std",
 )

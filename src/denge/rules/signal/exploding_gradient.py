@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from denge.analysis.facts import Facts
 from denge.analysis.first_step import first_step
 from denge.analysis.paths import SignalPath
+from denge.analysis.run import STUCK
 from denge.probe.measurements import Op
-from denge.report.finding import Finding
+from denge.rule_support import needs
 from denge.rule_support.advice import describe_scale, init_call, off_scale, rescale_advice
-from denge.rule_support.rule import Rule
+from denge.rule_support.consequences import BLOW_UP, SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
 
 # How much more the loss answers to a relative change in an early layer than in the output, at which
 # training began to fail under both SGD and Adam. See docs/accuracy.md.
@@ -22,15 +24,15 @@ STEP = 12.0
 STEP_BEFORE_BATCH_NORMS = 60.0  # they take out what a large step adds to all samples alike
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    trunk = facts.trunk
-    if trunk is None or facts.trained:
+def find(facts: Facts) -> Iterator[Claim]:
+    path = facts.judged_main_path
+    if path is None or not path.stages or facts.trained:
         return
-    if finding := _grows_backwards(facts, trunk) or _steps_too_far(facts, trunk):
+    if finding := _grows_backwards(facts, path) or _steps_too_far(facts, path):
         yield finding
 
 
-def _grows_backwards(facts: Facts, trunk: SignalPath) -> Finding | None:
+def _grows_backwards(facts: Facts, path: SignalPath) -> Claim | None:
     twins = facts.gradient_pass.by_key
 
     def sensitivity(layer: Op) -> float:
@@ -38,16 +40,16 @@ def _grows_backwards(facts: Facts, trunk: SignalPath) -> Finding | None:
         value = twin.gradient * twin.signal.varying if twin and twin.gradient and twin.signal else 0.0
         return value if math.isfinite(value) else 0.0
 
-    last = trunk.layers[-1]
+    last = path.layers[-1]
     hidden = [layer for layer in facts.forward.layers if layer is not last and layer in facts.forward.hidden]
     if not hidden or not sensitivity(last):
         return None
     worst = max(hidden, key=sensitivity)
     growth = sensitivity(worst) / sensitivity(last)
-    plain_share = min(facts.unavoidable_depth / len(hidden), 1.0)
+    plain_share = min(path.unavoidable_depth / len(hidden), 1.0)
     calming = sum(_normalised(facts, layer) and off_scale(facts, layer) < 2 for layer in hidden)
     limit = GROWTH_BEFORE_NORMS if 2 * calming > len(hidden) else GROWTH
-    if not (growth**plain_share > limit or (growth > GROWTH_WITH_SKIPS and trunk.head)):
+    if not (growth**plain_share > limit or (growth > GROWTH_WITH_SKIPS and path.head)):
         return None
     between = [layer for layer in hidden if layer.index >= worst.index]
     paths = list(dict.fromkeys(layer.path for layer in between))
@@ -56,19 +58,22 @@ def _grows_backwards(facts: Facts, trunk: SignalPath) -> Finding | None:
         f"The signal keeps its size, but the gradient grows ×{growth ** (1 / len(between)):.3g} per layer on "
         f"its way back, {growth:.3g} times over {len(between)} layers. Similar inputs get unrelated outputs."
     )
+    evidence = {"growth": growth, "factor": growth ** (1 / len(between)), "layers": len(between)}
     if oversized:
         message += f" {describe_scale(facts, oversized[0])}"
-        return RULE.finding("warning", oversized[0], message, rescale_advice(facts, oversized), paths)
+        return RULE.claim(
+            "warning", oversized[0], message, rescale_advice(facts, oversized), evidence, between
+        )
     advice = f"Add skip connections, or start the stack as a linear map:\n{init_call('auto', paths)}"
-    return RULE.finding("warning", worst, message, advice, paths)
+    return RULE.claim("warning", worst, message, advice, evidence, between)
 
 
 def _normalised(facts: Facts, layer: Op) -> bool:
     return any(op.norm is not None for op in facts.forward.consumers[layer])
 
 
-def _steps_too_far(facts: Facts, trunk: SignalPath) -> Finding | None:
-    steps = first_step(facts, trunk)
+def _steps_too_far(facts: Facts, path: SignalPath) -> Claim | None:
+    steps = first_step(facts, path)
     centred = sum(
         any(op.norm and op.norm.uses_batch for op in facts.forward.consumers[layer]) for layer in steps
     )
@@ -81,13 +86,12 @@ def _steps_too_far(facts: Facts, trunk: SignalPath) -> Finding | None:
         f"At this learning rate a step moves these weights by {steps[layers[0]]:.2g} times their own size, "
         f"and {len(layers)} layers move as far at once."
     )
+    evidence = {"step": steps[layers[0]], "total_step": sum(steps.values()), "layers": len(layers)}
     if small:
         message += f" {describe_scale(facts, small[0])} Before a norm, smaller weights get larger gradients."
-        return RULE.finding(
-            "warning", small[0], message, rescale_advice(facts, small), [op.path for op in small]
-        )
+        return RULE.claim("warning", small[0], message, rescale_advice(facts, small), evidence, small)
     advice = f"Divide the learning rate by {sum(steps.values()):.2g}, or warm it up."
-    return RULE.finding("warning", layers[0], message, advice, [layer.path for layer in layers])
+    return RULE.claim("warning", layers[0], message, advice, evidence, layers)
 
 
 _BLOCK = "block = lambda: nn.Sequential(nn.Linear(64, 64, bias=False), nn.BatchNorm1d(64), nn.ReLU())\n"
@@ -105,5 +109,11 @@ RULE = Rule(
     "blocks = [Residual(block()) for _ in range(40)]\n"
     "model = nn.Sequential(*blocks, nn.BatchNorm1d(64), nn.Linear(64, 10))",
     find=find,
+    needs=(needs.signal,),
+    shows_in="gradient",
+    causes=SLOW_LEARNING,
+    leads_to=BLOW_UP,
+    clears_below=STUCK,
+    arises_above=STUCK,
     reference="batchnorm_backward",
 )

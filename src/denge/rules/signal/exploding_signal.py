@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from denge.analysis.facts import Facts
 from denge.analysis.paths import SignalPath
-from denge.report.finding import Finding
+from denge.analysis.run import STUCK
+from denge.rule_support import needs
 from denge.rule_support.advice import rescale_advice
+from denge.rule_support.consequences import AFTER_A_BROKEN_SIGNAL, BLOW_UP
 from denge.rule_support.drift import locate_drift
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
-from denge.rules.signal.non_finite import overflows_by_growth
+from denge.rule_support.rule import Claim, Rule
 
 # Growth from the input to the last hidden layer at which training began to fail. See docs/accuracy.md.
 GROWTH = 50.0
@@ -24,17 +24,21 @@ HOPELESS = 1e4
 OUT_OF_LINE = 100.0
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     if facts.trained and (findings := list(_out_of_line(facts))):
         yield from findings
-    elif (trunk := facts.trunk) and len(trunk.stages) > 1:
-        yield from _along_trunk(facts, trunk)
+        return
+    for path in facts.judged_paths:
+        if len(path.stages) > 1:
+            yield from _along_path(facts, path)
 
 
-def _along_trunk(facts: Facts, trunk: SignalPath) -> Iterator[Finding]:
-    start = max(trunk.start.signal.rms, 1.0)
-    finite = [stage for stage in trunk.stages if stage.signal.finite and not math.isnan(stage.signal.rms)]
-    overflowed = overflows_by_growth(facts)
+def _along_path(facts: Facts, path: SignalPath) -> Iterator[Claim]:
+    start = max(path.start.signal.rms, 1.0)
+    finite = [stage for stage in path.stages if stage.signal.finite and not math.isnan(stage.signal.rms)]
+    overflowed = facts.overflows_by_growth and path.ops is facts.paths[0].ops
+    if not finite:
+        return
     peak = max(finite, key=lambda stage: stage.signal.rms)
     measurable = [stage for stage in finite if math.isfinite(stage.signal.rms)]
     if math.isinf(peak.signal.rms) and measurable[-1].signal.rms > HOPELESS * start:
@@ -43,49 +47,55 @@ def _along_trunk(facts: Facts, trunk: SignalPath) -> Iterator[Finding]:
         peak.signal.rms > GROWTH_BEFORE_A_NORM * start and peak.depth > 2 and not facts.trained
     ):
         end = peak
-    elif finite[-1].signal.rms > _limit(facts) * start:
+    elif finite[-1].signal.rms > _limit(facts, path) * start:
         end = finite[-1]
     else:
         return
     # An overflow in a single step leaves no growth to be seen before it, so that step has to count.
     sudden = overflowed and end.signal.rms < GROWTH * start
-    last = next((stage for stage in trunk.stages if stage not in finite), end) if sudden else end
-    grown = replace(trunk, stages=trunk.stages[: max(trunk.stages.index(last), 1) + 1])
-    fault = locate_drift(facts, grown, lambda stage: stage.signal.rms, growing=True)
+    last = next((stage for stage in path.stages if stage not in finite), end) if sudden else end
+    fault = locate_drift(facts, path, lambda stage: stage.signal.rms, growing=True, until=last)
     # Past about 1e17 the values are still finite, but the sum of their squares is not.
     reached = f"{end.signal.rms:.2g}" if math.isfinite(end.signal.rms) else "more than can be measured"
-    span = "" if sudden else f", from {trunk.start.signal.rms:.2g} at the input to {reached}"
+    span = "" if sudden else f", from {path.start.signal.rms:.2g} at the input to {reached}"
     pace = "in this one layer" if sudden or math.isinf(end.signal.rms) else fault.pace
-    yield RULE.finding(
+    yield RULE.claim(
         "error" if overflowed or end.signal.rms > HOPELESS * start else "warning",
         fault.at,
         f"The signal grows {pace}{span}{', and then overflows' if overflowed else ''}. {fault.cause}",
         fault.advice,
-        fault.paths,
+        {
+            "start": path.start.signal.rms,
+            "end": end.signal.rms,
+            "factor": fault.factor,
+            "layers": len(fault.layers),
+        },
+        fault.layers,
     )
 
 
-def _limit(facts: Facts) -> float:
+def _limit(facts: Facts, path: SignalPath) -> float:
     if facts.trained:
         return HOPELESS
     if facts.adaptive:
         return GROWTH_UNDER_ADAM
-    compounds = facts.plain_sgd and facts.bare and facts.unavoidable_depth >= SEVERAL_LAYERS
+    compounds = facts.plain_sgd and facts.bare and path.unavoidable_depth >= SEVERAL_LAYERS
     return GROWTH_UNDER_SGD_WHEN_PLAIN if compounds else GROWTH
 
 
-def _out_of_line(facts: Facts) -> Iterator[Finding]:
+def _out_of_line(facts: Facts) -> Iterator[Claim]:
     for op, name, ratio in facts.outliers(OUT_OF_LINE):
         advice = "Load this layer's trained weights again."
         if op.weights is not None and op.weights.layout != "embedding":
             advice += " If there are none: " + rescale_advice(facts, [op])
         size = f", and its output has size {op.signal.rms:.3g}" if op.signal else ""
-        yield RULE.finding(
+        yield RULE.claim(
             "note" if _harmless(facts, op.index) else "warning",
-            facts.forward.parameters[name].path,
+            op,
             f"The model looks trained, but {name} is {ratio:,.0f} times as large as is usual for such "
             f"weights in it{size}. It drowns what is added to it, and its own steps are too small to matter.",
             advice,
+            {"ratio": ratio},
         )
 
 
@@ -111,6 +121,11 @@ RULE = Rule(
     wrong=_MODEL + "    nn.init.normal_(layer.weight, std=0.5)",
     right=_MODEL + '    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")',
     find=find,
-    explains=SIGNAL_CONSEQUENCES,
+    needs=(needs.signal,),
+    shows_in="signal",
+    causes=("vanishing-signal", "collapsed-signal", *AFTER_A_BROKEN_SIGNAL),
+    leads_to=(*BLOW_UP, "dead-units", "saturated-units"),
+    clears_below=STUCK,
+    arises_above=STUCK,
     reference="depth_stds",
 )

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from denge.analysis.facts import Facts, behind
+from denge.analysis.facts import Facts
+from denge.analysis.graph import behind
+from denge.analysis.run import STUCK
 from denge.probe.measurements import Kind, Op, Signal
-from denge.report.finding import Finding
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL
+from denge.rule_support.rule import Claim, Rule
 
 # Pixels from 0 to 255 measure 70 to 150, and diverge at usual rates. Counts up to 16 measure 8, and train.
 LARGE = 30.0
@@ -19,19 +21,24 @@ ADVICE = (
 )
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     if facts.working:
         return
     layers = [op for op in facts.forward.layers if op.columns and op in facts.forward.reaches_loss]
     entering = [(op, op.signals[0].signal) for op in layers if op.signals and op.signals[0].signal]
     if entering and all(s.samples > 1 and s.varying <= 1e-6 * s.rms for _, s in entering if s):
-        if facts.whole_trunk and facts.whole_trunk.layers[0] is entering[0][0]:
+        if facts.main_path and facts.main_path.layers[0] is entering[0][0]:
             message = "Every sample in the batch is the same, so there is nothing to learn or to measure."
-            yield RULE.finding("warning", entering[0][0], message, "Pass a batch of real, varied samples.")
+            yield RULE.claim(
+                "warning", entering[0][0], message, "Pass a batch of real, varied samples.", {"varying": 0}
+            )
         return
     for layer, signal in entering:
         if signal and (fault := _fault(facts, layer, signal)):
-            yield RULE.finding("warning", layer, fault, ADVICE)
+            evidence = {"size": signal.rms, "varying": signal.varying}
+            if layer.columns:
+                evidence |= {"column": layer.columns.largest, "column_size": layer.columns.largest_rms}
+            yield RULE.claim("warning", layer, fault, ADVICE, evidence)
 
 
 def _fault(facts: Facts, layer: Op, signal: Signal) -> str | None:
@@ -66,5 +73,8 @@ RULE = Rule(
     right="inputs = (torch.rand(128, 64) * 255 - 127.5) / 73.6\n"
     "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))",
     find=find,
-    explains=SIGNAL_CONSEQUENCES,
+    shows_in="signal",
+    causes=BROKEN_SIGNAL,
+    leads_to=BLOW_UP,
+    arises_above=STUCK,
 )

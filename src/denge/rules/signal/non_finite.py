@@ -2,81 +2,138 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
-from denge.analysis.facts import Facts, feeding_layer
-from denge.probe.measurements import Kind, Op
-from denge.report.finding import Finding
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+from denge.analysis.facts import Facts
+from denge.analysis.graph import feeding_layer
+from denge.analysis.run import NonFiniteSteps, RunSoFar
+from denge.probe.measurements import Kind, NonFiniteOrigin
+from denge.rule_support.advice import line_to_change
+from denge.rule_support.consequences import BROKEN_SIGNAL
+from denge.rule_support.rule import Claim, Rule
 
-# A signal that has grown this far overflows because it exploded, and that is the cause to name.
-EXPLODED = 1e3
 _REMEDIES = {
     "log": "Keep its argument above zero, with clamp(min=1e-6), or use log_softmax or a loss on logits.",
     "sqrt": "Its slope is infinite at zero and it is undefined below: add an epsilon inside the root.",
     "pow": "A fractional power is undefined below zero and has no slope at zero: clamp its base.",
     "div": "Add an epsilon to the divisor.",
-    "exp": "Subtract the maximum first, or use softmax or logsumexp.",
+    "exp": "It overflows from 88.7, or 11 in float16. Use torch.sigmoid, softmax or logsumexp, which do not.",
     "softmax": "A row is masked entirely. Leave each row one position, or mask with finfo(dtype).min.",
     "cross_entropy": "Check that not every target is the ignored index, and that no target class is masked.",
 }
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    origin = facts.measured.origin
-    for name, parameter in facts.forward.parameters.items():
+_LOOK_AT_THE_BATCH = (
+    "Look in the batch of that step for missing values, and for a sample that is empty or masked entirely. "
+    "To name the operation, run that batch through denge.check with weights from before it."
+)
+_MEASURE_AGAIN = "Measure them again:\n    torch.optim.swa_utils.update_bn(loader, model)"
+
+
+def find(facts: Facts) -> Iterator[Claim]:
+    origin, run = facts.measured.origin, facts.forward
+    loss = {} if facts.measured.loss_source == "projection" else {"loss": run.loss_value}
+    quoted_loss = f" The loss is {run.loss_value:.3g}." if loss else ""
+    for name, parameter in run.parameters.items():
         blamed = origin is not None and origin.op.kind is Kind.LEAF and name in origin.op.made_from
         if math.isnan(parameter.norm) or blamed:
-            yield RULE.finding(
-                "error",
-                parameter.path,
-                f"The parameter {name} holds {'NaN' if math.isnan(parameter.norm) else 'infinity'} "
-                f"before anything has run. The loss is {facts.forward.loss_value:.3g}.",
-                "Initialise it (torch.empty does not), or load a checkpoint from before the run diverged.",
+            held = "NaN" if math.isnan(parameter.norm) else "infinity"
+            message = f"The parameter {name} holds {held} before anything has run.{quoted_loss}"
+            advice = (
+                "Initialise it (torch.empty does not), or load a checkpoint from before the run diverged."
             )
+            yield RULE.claim("error", parameter.path, message, advice, {"norm": parameter.norm, **loss})
             return
-    if origin is None or overflows_by_growth(facts):
-        return
+    if norms := [op for op in run.ops if op.norm and op.norm.statistics_broken]:
+        message = "The running statistics here hold NaN or infinity, so every result in eval mode does too."
+        yield RULE.claim("error", norms[0], message, _MEASURE_AGAIN, {"norms": len(norms)}, norms)
+    elif origin is not None and not facts.overflows_by_growth:
+        where, message, advice = _describe_origin(origin)
+        yield RULE.claim("error", where, message + quoted_loss, advice, {"backward": origin.backward, **loss})
+
+
+def _describe_origin(origin: NonFiniteOrigin) -> tuple[str, str, str]:
+    """Return the place, what happens there, and the remedy."""
     op = origin.op
     if op.kind is Kind.INPUT or (op.kind is Kind.LEAF and not op.inside_model):
         what = "The batch holds" if op.kind is Kind.INPUT else "The targets hold"
         advice = (
             "Fill in or drop the missing values, and look for a division by a std of zero in preprocessing."
         )
-        yield RULE.finding("error", "", f"{what} NaN or infinity before any layer has touched it.", advice)
-    elif op.kind is Kind.LEAF:
+        return "", f"{what} NaN or infinity before any layer has touched it.", advice
+    if op.kind is Kind.LEAF:
         message = "A buffer or constant used here holds NaN or infinity."
-        yield RULE.finding("error", op, message, "Fill it with finite values before the forward pass.")
-    else:
-        yield _from_operation(op, origin.backward, facts.forward.loss_value)
-
-
-def overflows_by_growth(facts: Facts) -> bool:
-    trunk, origin = facts.trunk, facts.measured.origin
-    if trunk is None or origin is None or origin.op.kind in (Kind.INPUT, Kind.LEAF):
-        return False
-    before = [s.signal.rms for s in trunk.stages if origin.backward or s.op.index < origin.op.index]
-    return any(rms > EXPLODED * max(trunk.start.signal.rms, 1.0) for rms in before)
-
-
-def _from_operation(op: Op, backward: bool, loss: float) -> Finding:
+        return op.path, message, "Fill it with finite values before the forward pass."
     layer = feeding_layer(op)
-    place = "the loss" if not op.inside_model else f"after layer {layer.path}" if layer else "the model"
-    place = place if place.startswith("after") else f"in {place}"
-    if backward:
-        message = f"The loss is {loss:.3g}, but the gradient turns to NaN or infinity at {op.name}, {place}."
+    place = "in the loss" if not op.inside_model else f"after layer {layer.path}" if layer else "in the model"
+    if origin.backward:
+        message = f"The values are finite, but the gradient turns to NaN or infinity at {op.name}, {place}."
     else:
-        message = (
-            f"Finite values go into {op.name}, {place}, and NaN or infinity comes out. The loss is {loss}."
-        )
+        message = f"Finite values go into {op.name}, {place}, and NaN or infinity comes out."
     general = "Keep its arguments inside its domain and the range of the dtype; float16 ends at 65,504."
     remedy = _REMEDIES.get("sqrt" if op.name in ("rsqrt", "std", "norm") else op.name, general)
-    return RULE.finding("error", op, message, remedy)
+    return op.path, message, remedy + line_to_change(op)
+
+
+def find_in_run(run: RunSoFar) -> Iterator[Claim]:
+    steps = run.non_finite
+    if steps.step is None:
+        return
+    evidence = {"step": steps.step, "last_finite_step": steps.sound_step}
+    if steps.statistics and not steps.fatal:
+        after, by = steps.statistics_steps
+        when = f"at step {steps.loss_step:,}" if steps.loss_step else f"between steps {after:,} and {by:,}"
+        message = (
+            f"The running statistics here took in NaN {when}. The weights are finite and training goes on, "
+            "but every result in eval mode is NaN from then on."
+        )
+        advice = (
+            "Skipping backward() comes too late, because the forward pass updates them. Test the batch "
+            "before the model sees it:\n"
+            "    if not inputs.isfinite().all(): continue\n"
+            f"{_MEASURE_AGAIN}"
+        )
+        yield RULE.claim(
+            "error", steps.statistics[0], message, advice, evidence, steps.statistics, steps.step
+        )
+        return
+    where, message, advice = "", _what_happened(steps), _LOOK_AT_THE_BATCH
+    if steps.replay is not None and (origin := steps.replay.measured.origin):
+        larger = (
+            f" made {steps.enlarged - 1:.0%} larger, as training makes them" if steps.enlarged > 1 else ""
+        )
+        where, cause, advice = _describe_origin(origin)
+        if steps.replay.overflows_by_growth:
+            cause, advice = (
+                f"The signal grows until it overflows, at {origin.op.name}.",
+                "Lower the learning rate.",
+            )
+        message += f" It happens again on a later batch, with the last finite weights{larger}. {cause}"
+    elif steps.replay is not None:
+        message += " Another batch did not make the model do it again."
+    claim = RULE.claim(
+        "error" if steps.fatal else "warning", where, message, advice, evidence, step=steps.step
+    )
+    yield replace(claim, contained=not steps.fatal)
+
+
+def _what_happened(steps: NonFiniteSteps) -> str:
+    if steps.loss_step is not None and steps.loss_step == steps.step:
+        if steps.weights_step is not None:
+            outcome = "and it has reached the weights"
+        else:
+            outcome = "and has been ever since" if steps.lasting else "but the weights were spared"
+        return f"The training loss was NaN or infinite at step {steps.loss_step:,}, {outcome}."
+    if steps.weights_step is not None:
+        since = f" They were finite at step {steps.sound_step:,}." if steps.sound_step else ""
+        return f"The weights hold NaN after step {steps.weights_step:,}.{since}"
+    return f"The validation loss has been NaN or infinite since step {steps.val_step:,}, with finite weights."
 
 
 RULE = Rule(
     name="non-finite",
     lesson="initialisation",
-    summary="NaN or infinity in a parameter, the batch, a value or a gradient.",
+    summary="NaN or infinity in a parameter, running statistics, the batch, a value or a gradient.",
     explanation="One NaN reaches every weight within a step. The finding names the operation where it first "
     "appears, forward or backward. The −∞ of an attention mask is no fault unless it makes a NaN. A value "
     "that overflows because the signal grew layer by layer is reported as exploding-signal.",
@@ -85,5 +142,6 @@ RULE = Rule(
     right="model = nn.Sequential(nn.Linear(64, 10))\n"
     "loss = lambda output, targets: F.nll_loss(output.log_softmax(1), targets)",
     find=find,
-    explains=(*SIGNAL_CONSEQUENCES, "input-scale", "symmetric-units", "decay-too-strong"),
+    find_in_run=find_in_run,
+    causes=(*BROKEN_SIGNAL, "input-scale", "symmetric-units", "decay-too-strong", "overfitting"),
 )

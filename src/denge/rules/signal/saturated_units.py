@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
-from denge.analysis.facts import Facts, feeding_layer
-from denge.probe.measurements import Kind
-from denge.report.finding import Finding
+from denge.analysis.facts import Facts
+from denge.analysis.graph import feeding_layer
+from denge.analysis.paths import SignalPath
+from denge.analysis.run import STUCK
+from denge.probe.measurements import Kind, Op
 from denge.rule_support.advice import describe_scale, init_call, off_scale, rescale_advice
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+from denge.rule_support.consequences import AFTER_A_BROKEN_SIGNAL, WRONG_SIZE
+from denge.rule_support.rule import Claim, Rule
 
 # Plain networks with this share on the flat tails lost accuracy or failed. A skip connection carries the
 # gradient round a saturated branch, so those train until nearly nothing is left.
@@ -14,44 +17,45 @@ SATURATED_SHARE = 0.5
 SATURATED_BRANCH = 0.85
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     if facts.trained:
         return
     run = facts.forward
-    plain = 2 * facts.unavoidable_depth >= len(run.layers) - 1
-    limit = SATURATED_SHARE if plain else SATURATED_BRANCH
-    found = [
-        (op, op.units.saturated, layer)
-        for op in run.ops
-        if op.units and op.function and op.units.saturated >= limit and op in run.reaches_loss
-        if op.kind is Kind.ACTIVATION and op.inside_model and (layer := feeding_layer(op))
-    ]
-    if not found:
-        return
-    op, share, first = found[0]
-    layers = [layer for _, _, layer in found]
-    before = op.signals[0].signal
-    size = f" Their inputs have size {before.rms:.2g}." if before else ""
-    # Where the weights are not too large, it is a bias or an earlier layer that pushes the units out.
-    too_large = off_scale(facts, first) > 1.5
-    if not too_large and facts.trunk and _grew_before(facts, first.index):
-        return
-    yield RULE.finding(
-        "warning",
-        first,
-        f"{share:.0%} of the values lie on the flat tails of the {op.function}, where under 2% of the "
-        f"gradient gets through.{size} {describe_scale(facts, first)}",
-        rescale_advice(facts, layers)
-        if too_large
-        else f"Centre and scale the layer on the data:\n{init_call('data', [first.path])}",
-        [layer.path for layer in layers],
-    )
+    saturated: dict[Op, Op] = {}
+    for op in run.ops:
+        if op.units and op.units.saturated and op.kind is Kind.ACTIVATION and op in run.reaches_loss:
+            layer = feeding_layer(op)
+            if layer and op.inside_model and op.units.saturated >= _limit(facts.path_near(layer)):
+                saturated.setdefault(layer, op)
+    for layers in facts.by_branch(saturated):
+        first, op = layers[0], saturated[layers[0]]
+        assert op.units is not None
+        before = op.signals[0].signal
+        size = f" Their inputs have size {before.rms:.2g}." if before else ""
+        # Where the weights are not too large, it is a bias or an earlier layer that pushes the units out.
+        too_large = off_scale(facts, first) > 1.5
+        if too_large or not _grew_before(facts.path_near(first), first):
+            yield RULE.claim(
+                "warning",
+                first,
+                f"{op.units.saturated:.0%} of the values lie on the flat tails of the {op.function}, where "
+                f"under 2% of the gradient gets through.{size} {describe_scale(facts, first)}",
+                rescale_advice(facts, layers)
+                if too_large
+                else f"Centre and scale the layer on the data:\n{init_call('data', [first.path])}",
+                {"saturated_share": op.units.saturated, "layers": len(layers)},
+                layers,
+            )
 
 
-def _grew_before(facts: Facts, index: int) -> bool:
-    assert facts.trunk is not None
-    earlier = [stage for stage in facts.trunk.stages if stage.op.index < index]
-    return bool(earlier) and earlier[-1].signal.rms > 50 * max(facts.trunk.start.signal.rms, 1.0)
+def _limit(path: SignalPath | None) -> float:
+    plain = path is not None and 2 * path.unavoidable_depth >= len(path.layers_nearby) - 1
+    return SATURATED_SHARE if plain else SATURATED_BRANCH
+
+
+def _grew_before(path: SignalPath | None, layer: Op) -> bool:
+    earlier = [stage for stage in (path.stages if path else ()) if stage.op.index < layer.index]
+    return bool(earlier) and earlier[-1].signal.rms > 50 * max(earlier[0].signal.rms, 1.0)
 
 
 _MODEL = (
@@ -69,6 +73,9 @@ RULE = Rule(
     wrong=_MODEL + "    nn.init.normal_(layer.weight, std=1.0)",
     right=_MODEL + "    nn.init.xavier_normal_(layer.weight)",
     find=find,
-    explains=SIGNAL_CONSEQUENCES,
+    shows_in="signal",
+    causes=(*WRONG_SIZE, *AFTER_A_BROKEN_SIGNAL),
+    clears_below=STUCK,
+    arises_above=STUCK,
     reference="xavier_std",
 )

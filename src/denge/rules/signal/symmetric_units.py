@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
+from denge.analysis.run import STUCK
+from denge.rule_support import needs
 from denge.rule_support.advice import rescale_advice
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL
+from denge.rule_support.rule import Claim, Rule
 
 MOST_UNITS = 0.5  # a layer that was widened by copying each unit once measures just over this
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     later = facts.measured.after_few_steps
     if later is None:
         return
@@ -23,21 +25,23 @@ def find(facts: Facts) -> Iterator[Finding]:
         and (op in later.hidden or op.weights.layout == "recurrent")
         and later.parameters[op.weights.parameter].gradient is not None
     }
-    layers = [op for op in facts.forward.layers if op.weights and op.weights.parameter in stuck]
-    if not layers or (weights := layers[0].weights) is None:
-        return
-    everything = weights.copies > 0.99
-    pruned = not everything and (weights.form == "derived" or facts.working)
-    share = f"All {weights.units}" if everything else f"{weights.copies:.0%} of the"
-    value = "are zero" if weights.rms == 0 else "have the same weights"
-    yield RULE.finding(
-        "note" if pruned else "error" if everything and not facts.working else "warning",
-        layers[0],
-        f"{share} units {value}, and they are still copies of each other after a few steps of training: "
-        "copies get the same gradient, so they never part.",
-        "Start from random weights. " + rescale_advice(facts, layers),
-        [layer.path for layer in layers],
-    )
+    copies = [op for op in facts.forward.layers if op.weights and op.weights.parameter in stuck]
+    for layers in facts.by_branch(copies):
+        weights = layers[0].weights
+        assert weights is not None
+        everything = weights.copies > 0.99
+        pruned = not everything and (weights.form == "derived" or facts.working)
+        share = f"All {weights.units}" if everything else f"{weights.copies:.0%} of the"
+        value = "are zero" if weights.rms == 0 else "have the same weights"
+        yield RULE.claim(
+            "note" if pruned else "error" if everything and not facts.working else "warning",
+            layers[0],
+            f"{share} units {value}, and they are still copies of each other after a few steps of training: "
+            "copies get the same gradient, so they never part.",
+            "Use random weights. " + rescale_advice(facts, layers),
+            {"copies_share": weights.copies, "units": weights.units, "layers": len(layers)},
+            layers,
+        )
 
 
 _MODEL = "model = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 10))\n"
@@ -51,6 +55,11 @@ RULE = Rule(
     wrong=_MODEL + "for parameter in model.parameters():\n    nn.init.zeros_(parameter)",
     right=_MODEL + "nn.init.xavier_normal_(model[0].weight)\nnn.init.zeros_(model[2].weight)",
     find=find,
-    explains=SIGNAL_CONSEQUENCES,
+    needs=(needs.finite_values,),
+    shows_in="signal",
+    causes=BROKEN_SIGNAL,
+    leads_to=BLOW_UP,
+    clears_below=STUCK,
+    arises_above=STUCK,
     reference="xavier_std",
 )

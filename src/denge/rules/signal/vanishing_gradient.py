@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
+from denge.analysis.run import STUCK
 from denge.probe.measurements import Op
-from denge.report.finding import Finding
+from denge.rule_support import needs
 from denge.rule_support.advice import describe_scale, off_scale, rescale_advice
-from denge.rule_support.rule import Rule
+from denge.rule_support.consequences import SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
 
 # A layer's gradient as a share of its weights, for each unit of gradient at the output. It is near 1 in a
 # sound network of any width, and stays above 0.01 in every network that trained.
@@ -14,15 +16,15 @@ PULL = 3e-4
 PULL_UNDER_ADAM = 1e-6  # Adam's epsilon takes over about here
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    trunk = facts.trunk
-    if trunk is None or facts.trained:
+def find(facts: Facts) -> Iterator[Claim]:
+    path = facts.judged_main_path
+    if path is None or facts.trained:
         return
-    last = facts.gradient_pass.by_key.get(trunk.layers[-1].key)
+    last = facts.gradient_pass.by_key.get(path.layers[-1].key)
     if last is None or not last.gradient:
         return
     pulls: dict[Op, float] = {}
-    for layer in trunk.layers[:-1]:
+    for layer in path.layers[:-1]:
         # A batch touches few of an embedding's rows, so its share says nothing.
         if layer.weights is not None and layer.weights.layout != "embedding":
             parameter = facts.gradient_pass.parameters[layer.weights.parameter]
@@ -44,7 +46,9 @@ def find(facts: Facts) -> Iterator[Finding]:
             "The gradient is lost after this layer: look for a flat activation or a small factor there, "
             "add a skip connection round it, or use Adam, which rescales small gradients."
         )
-    yield RULE.finding("warning", first, message, advice, [layer.path for layer in starved])
+    yield RULE.claim(
+        "warning", first, message, advice, {"pull": pulls[first], "layers": len(starved)}, starved
+    )
 
 
 _MODEL = "model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 10))\n"
@@ -58,5 +62,10 @@ RULE = Rule(
     wrong=_MODEL + "nn.init.normal_(model[0].weight, std=20.0)",
     right=_MODEL + 'nn.init.kaiming_normal_(model[0].weight, nonlinearity="relu")',
     find=find,
+    needs=(needs.signal,),
+    shows_in="gradient",
+    causes=SLOW_LEARNING,
+    clears_below=STUCK,
+    arises_above=STUCK,
     reference="layernorm_backward",
 )

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from denge._skipped import Skipped
-from denge.analysis.facts import Facts, norm_scale
+from denge.analysis.collapse import find_collapse
+from denge.analysis.facts import Facts
+from denge.analysis.graph import norm_scale
 from denge.analysis.paths import SignalPath
+from denge.analysis.run import STUCK
 from denge.probe.measurements import Kind, Op
-from denge.report.finding import Finding, Severity
+from denge.report.finding import Severity
+from denge.rule_support import needs
 from denge.rule_support.advice import rescale_advice
+from denge.rule_support.consequences import AFTER_A_BROKEN_SIGNAL
 from denge.rule_support.drift import locate_drift
-from denge.rule_support.rule import SIGNAL_CONSEQUENCES, Rule
-from denge.rules.signal import collapsed_signal
+from denge.rule_support.rule import Claim, Rule
 
 # The share of the input's signal left at the last hidden layer, below which training began to fail.
 # See docs/accuracy.md. Adam rescales each step, so it recovers from far less.
@@ -25,52 +28,53 @@ HELD = 0.3  # a signal that keeps this size has not vanished, though it may have
 WIPED = 0.005  # of the usual size of such weights in a trained model
 
 
-def find(facts: Facts) -> Iterator[Finding | Skipped]:
+def find(facts: Facts) -> Iterator[Claim]:
     if facts.trained and (findings := list(_wiped(facts))):
         yield from findings
-    elif (trunk := facts.trunk) and len(trunk.stages) > 1 and trunk.end.signal.finite:
-        yield from _along_trunk(facts, trunk)
-    elif facts.whole_trunk is None:
-        yield Skipped("the signal through depth", "no signal of two or more samples was seen to pass a layer")
+        return
+    for path in facts.judged_paths:
+        if len(path.stages) > 1 and path.end.signal.finite:
+            yield from _along_path(facts, path)
 
 
-def _along_trunk(facts: Facts, trunk: SignalPath) -> Iterator[Finding]:
-    left = trunk.end.level / min(trunk.start.level, 1.0)
-    noticeable = _limit(facts, trunk)
+def _along_path(facts: Facts, path: SignalPath) -> Iterator[Claim]:
+    left = path.end.level / min(path.start.level, path.expected_level)
+    noticeable = _limit(facts, path)
     if not left < noticeable or (facts.trained and left > LEFT_UNDER_ADAM):
         return
-    if _size_is_held_by_norms(trunk) and any(collapsed_signal.find(facts)):
+    if _size_is_held_by_norms(path) and find_collapse(facts, path):
         return
     limit = LEFT_UNDER_ADAM if facts.adaptive else noticeable
     severity: Severity = "error" if left < HOPELESS else "warning" if left < limit else "note"
-    fault = locate_drift(facts, trunk, lambda stage: stage.level, growing=False)
+    fault = locate_drift(facts, path, lambda stage: stage.level, growing=False)
     message = (
         f"The part of the signal that depends on the input shrinks {fault.pace}, to {left:.2g} of the "
         "input's."
     )
-    if trunk.end.signal.rms > 10 * trunk.end.level:
-        message += f" Constant offsets hide this: the overall size there is {trunk.end.signal.rms:.2g}."
+    if path.end.signal.rms > 10 * path.end.level:
+        message += f" Constant offsets hide this: the overall size there is {path.end.signal.rms:.2g}."
     if severity == "note":
         message += " Adam can recover from this after a slow start; SGD hardly can."
-    yield RULE.finding(severity, fault.at, f"{message} {fault.cause}", fault.advice, fault.paths)
+    evidence = {"left": left, "factor": fault.factor, "layers": len(fault.layers)}
+    yield RULE.claim(severity, fault.at, f"{message} {fault.cause}", fault.advice, evidence, fault.layers)
 
 
-def _limit(facts: Facts, trunk: SignalPath) -> float:
+def _limit(facts: Facts, path: SignalPath) -> float:
     if not facts.plain_sgd:
         return LEFT
     rate = max((group.full_rate for group in facts.groups.values()), default=0.0) / CALIBRATED_RATE
-    plain = facts.bare and facts.unavoidable_depth >= len(facts.forward.layers) - 1
-    if plain and trunk.end.share < BURIED_SHARE:
+    plain = facts.bare and path.unavoidable_depth >= len(path.layers_nearby) - 1
+    if plain and path.end.share < BURIED_SHARE:
         return max(LEFT_WHEN_BURIED / max(rate, 1.0), LEFT)
-    return LEFT_WHEN_SHALLOW if facts.unavoidable_depth <= SHALLOW and rate >= 1 else LEFT
+    return LEFT_WHEN_SHALLOW if path.unavoidable_depth <= SHALLOW and rate >= 1 else LEFT
 
 
-def _size_is_held_by_norms(trunk: SignalPath) -> bool:
-    norms = [stage for stage in trunk.stages if stage.op.kind is Kind.NORM]
-    return len(norms) > 1 and trunk.end.signal.rms > HELD
+def _size_is_held_by_norms(path: SignalPath) -> bool:
+    norms = [stage for stage in path.stages if stage.op.kind is Kind.NORM]
+    return len(norms) > 1 and path.end.signal.rms > HELD
 
 
-def _wiped(facts: Facts) -> Iterator[Finding]:
+def _wiped(facts: Facts) -> Iterator[Claim]:
     """A zero among its like in other blocks is a loss. Adapters and gates are zero in every block."""
     parameters = facts.forward.parameters
     wiped = facts.outliers(WIPED)
@@ -87,12 +91,13 @@ def _wiped(facts: Facts) -> Iterator[Finding]:
         advice = "Load this layer's trained weights again."
         if op.weights is not None and op.weights.layout != "embedding":
             advice += " If there are none: " + rescale_advice(facts, [op])
-        yield RULE.finding(
+        yield RULE.claim(
             "warning" if contradicted else "note",
-            parameters[name].path,
+            op,
             f"The model looks trained, but {name} is {state}, so next to nothing of the input passes here."
             + (" What surrounds it was trained for other weights." if contradicted else ""),
             advice,
+            {"ratio": ratio},
         )
 
 
@@ -130,6 +135,10 @@ RULE = Rule(
     wrong=_MODEL + "    nn.init.xavier_normal_(layer.weight)",
     right=_MODEL + '    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")',
     find=find,
-    explains=SIGNAL_CONSEQUENCES,
+    needs=(needs.signal,),
+    shows_in="signal",
+    causes=("collapsed-signal", *AFTER_A_BROKEN_SIGNAL),
+    clears_below=STUCK,
+    arises_above=STUCK,
     reference="depth_stds",
 )

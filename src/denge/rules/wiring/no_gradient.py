@@ -1,27 +1,38 @@
 """The rule `no-gradient`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from denge.analysis.facts import Facts
 from denge.probe.measurements import Kind, Op, Pass, ancestors
-from denge.report.finding import Finding, Severity
-from denge.rule_support.rule import Rule
+from denge.report.finding import Severity
+from denge.rule_support.consequences import SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
 
 _STEP_FUNCTIONS = ("round", "floor", "ceil", "sign", "trunc", "heaviside")
 _FREEZE = "If that is meant, say so with .requires_grad_(False)."
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     parameters = facts.forward.parameters
     if not any(parameter.trainable for parameter in parameters.values()):
         message = f"All {len(parameters)} parameters are frozen, so nothing can learn."
-        yield RULE.finding("error", "", message, "Call .requires_grad_() on the layers to train.")
+        advice = "Call .requires_grad_() on the layers to train."
+        yield RULE.claim("error", "", message, advice, {"parameters": len(parameters)})
         return
     yield from _disconnected(facts)
     yield from _left_out_of_optimizer(facts)
+    yield from _flat(facts)
 
 
-def _disconnected(facts: Facts) -> Iterator[Finding]:
+def _about(facts: Facts, name: str, severity: Severity, message: str, advice: str) -> Claim:
+    """A claim about how one parameter is wired, which no fault of the signal can cause."""
+    parameter = facts.forward.parameters[name]
+    claim = RULE.claim(severity, parameter.path, message, advice, {"values": parameter.size})
+    return replace(claim, independent=True, until_learning=name)
+
+
+def _disconnected(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     first_use: dict[str, Op] = {}
     for use in run.ops:
@@ -32,25 +43,26 @@ def _disconnected(facts: Facts) -> Iterator[Finding]:
     nothing_learns = not any(parameter.gradient is not None for parameter in run.parameters.values())
     in_output = ancestors(run.outputs)
     for name in missing:
-        path, op = run.parameters[name].path, first_use.get(name)
+        op = first_use.get(name)
         if op is not None and (op in run.reaches_loss or nothing_learns):
             yield _cut_off(facts, name, op, nothing_learns)
         elif op is not None and op in in_output:
-            yield RULE.finding("note", path, f"{name} feeds an output that this loss does not use.", _FREEZE)
+            yield _about(facts, name, "note", f"{name} feeds an output that this loss does not use.", _FREEZE)
         elif op is not None and (escape := _leaves_pytorch(run, op)):
             message = f"{name} gets no gradient: its result leaves PyTorch through {escape.name}."
-            yield RULE.finding("error", path, message, f"Keep the computation in tensors. {_FREEZE}")
+            yield _about(facts, name, "error", message, f"Keep the computation in tensors. {_FREEZE}")
         else:
             fate = "is never used in this pass" if op is None else "is used, but its result is thrown away"
-            yield RULE.finding(
+            yield _about(
+                facts,
+                name,
                 "error" if nothing_learns else "note" if _may_be_spare(facts, name, op) else "warning",
-                path,
                 f"{name} {fate}, so it gets no gradient.",
                 f"Use the layer's result in forward, or remove the layer. {_FREEZE}",
             )
 
 
-def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Finding:
+def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Claim:
     run = facts.forward
     cut = op
     while cut.requires_grad and run.consumers[cut]:
@@ -68,9 +80,10 @@ def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Finding:
     deliberate = facts.measured.loss_source == "step" and not cut.inside_model
     untrained = facts.measured.optimizer is not None and name not in facts.groups
     severity: Severity = "note" if deliberate or untrained else "error" if cut.grad_enabled else "warning"
-    return RULE.finding(
+    return _about(
+        facts,
+        name,
         "error" if nothing_learns else severity,
-        run.parameters[name].path,
         f"{name} shapes the loss but gets no gradient: the path back is cut by {how}, {place}.",
         f"Remove the cut, and compute the loss from the outputs themselves. {_FREEZE}",
     )
@@ -82,7 +95,7 @@ def _leaves_pytorch(run: Pass, op: Op) -> Op | None:
 
 
 def _may_be_spare(facts: Facts, name: str, use: Op | None) -> bool:
-    """Experts, the heads of other tasks, mask tokens and pretrained extras all rest for some batches."""
+    """Whether it may rest on purpose, as experts, other tasks' heads and pretrained extras do."""
     parameter = facts.forward.parameters[name]
     parts = parameter.path.split(".")
     routed = any(".".join(parts[: end + 1]) in facts.measured.routed for end in range(len(parts)))
@@ -92,27 +105,28 @@ def _may_be_spare(facts: Facts, name: str, use: Op | None) -> bool:
     return spare or left_out or facts.trained or facts.measured.loss_source == "step"
 
 
-def find_flat(facts: Facts) -> Iterator[Finding]:
-    """A gradient that is exactly zero, and that a few steps do not wake."""
+def _flat(facts: Facts) -> Iterator[Claim]:
+    """Yield the layers whose gradient is exactly zero, and still is after a few steps."""
     run = facts.gradient_pass
     if facts.working or (facts.measured.loss_source != "projection" and run.loss_value == 0):
         return
     flat = [op for op in run.layers if op.weights and run.parameters[op.weights.parameter].gradient == 0]
     stairs = next((op for op in run.ops if op.name in _STEP_FUNCTIONS and op.requires_grad), None)
-    on_trunk = {op.key for op in facts.whole_trunk.layers} if facts.whole_trunk else set()
+    on_main_path = {op.key for op in facts.main_path.layers} if facts.main_path else set()
     for op in flat:
         assert op.weights is not None
         # Attention over a single position gives its queries and keys no gradient, and needs none.
-        if stairs is None and op.key not in on_trunk and not _zero_factor(facts):
+        if stairs is None and op.key not in on_main_path and not _zero_factor(facts):
             continue
         cause = f"{stairs.name}() has slope zero" if stairs else "something after it multiplies by zero"
-        yield RULE.finding(
+        yield RULE.claim(
             "note" if facts.trained and not stairs else "error",
             op,
             f"The gradient of {op.weights.parameter} is exactly zero, and stays so: {cause}.",
             "Use a smooth function or a straight-through estimator."
             if stairs
             else "Of two factors in a product, start at most one at zero, and let it train.",
+            {"gradient": 0},
         )
 
 
@@ -121,22 +135,23 @@ def _zero_factor(facts: Facts) -> bool:
     return any(p.norm == 0 and name not in biases for name, p in facts.gradient_pass.parameters.items())
 
 
-def _left_out_of_optimizer(facts: Facts) -> Iterator[Finding]:
+def _left_out_of_optimizer(facts: Facts) -> Iterator[Claim]:
     optimizer, run = facts.measured.optimizer, facts.forward
     left_out = [
         name for name, p in run.parameters.items() if p.gradient is not None and name not in facts.groups
     ]
     if optimizer is None:
         return
-    head = facts.whole_trunk.head if facts.whole_trunk else None
+    head = facts.main_path.head if facts.main_path else None
     layers_left_out = [op for op in run.layers if op.weights and op.weights.parameter in left_out]
     head_left_out = layers_left_out == [head]  # several would be a network of their own, such as a critic
     # Training part of a model is common. Holding tensors that the model has since replaced is a slip.
     slip = facts.measured.loss_source != "step" and (optimizer.foreign_tensors > 0 or head_left_out)
     for name in left_out:
-        yield RULE.finding(
+        yield _about(
+            facts,
+            name,
             "error" if not facts.groups else "warning" if slip else "note",
-            run.parameters[name].path,
             f"{name} gets a gradient, but the optimiser does not hold it, so it never changes."
             + (
                 f" The optimiser holds {optimizer.foreign_tensors} tensors that are not the model's."
@@ -167,5 +182,6 @@ RULE = Rule(
     wrong=_MODEL.format(".detach()"),
     right=_MODEL.format(""),
     find=find,
-    find_symptoms=find_flat,
+    shows_in="gradient",
+    causes=SLOW_LEARNING,
 )

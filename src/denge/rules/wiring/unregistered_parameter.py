@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
-from denge.report.finding import Finding
-from denge.rule_support.rule import Rule
+from denge.rule_support.consequences import SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def find(facts: Facts) -> Iterator[Claim]:
     unlisted = facts.measured.unlisted
     for path in dict.fromkeys(tensor.path for tensor in unlisted):
         here = [tensor for tensor in unlisted if tensor.path == path]
         first = here[0]
         what = f"a weight of a {first.owner_type}" if first.owner_type else "a tensor"
-        yield RULE.finding(
+        yield RULE.claim(
             "error",
             path,
             f"The forward pass uses {len(here)} trainable tensor{'s' * (len(here) > 1)} that "
@@ -24,6 +24,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             if first.owner_type
             else "Wrap the tensor in nn.Parameter as the last step, after any .to() or arithmetic, and keep "
             "several in an nn.ParameterList.",
+            {"tensors": len(here)},
         )
 
 
@@ -46,4 +47,5 @@ RULE = Rule(
     wrong=_MODEL.format("[nn.Linear(64, 64)]"),
     right=_MODEL.format("nn.ModuleList([nn.Linear(64, 64)])"),
     find=find,
+    causes=SLOW_LEARNING,
 )

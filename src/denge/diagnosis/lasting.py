@@ -1,0 +1,62 @@
+"""Which findings about single batches hold for a run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+from denge.analysis.run import AT_THE_START, RECENT_SAMPLES, STUCK, RunSoFar
+from denge.diagnosis.catalogue import RULES
+from denge.report.finding import Finding
+from denge.rule_support.rule import Claim
+
+FEWEST_STEPS, FEWEST_STEPS_WHILE_RUNNING = 5, 100
+LARGE_STEP = 0.03  # of a typical layer's weights; sound runs mostly stay under 0.01
+
+
+def still_holds(claim: Claim, run: RunSoFar) -> bool:
+    """A claim about the first batch stands until it is measured to be gone, and the loss has fallen."""
+    if claim.until_learning in run.learning:
+        return False
+    rule = RULES[claim.finding.rule]
+    latest = next((sample.tripped for sample in run.samples[::-1] if sample.tripped is not None), None)
+    if rule.clears_below is None or latest is None or rule.name in latest:
+        return True
+    return run.left is None or run.left > rule.clears_below
+
+
+def arisen(run: RunSoFar) -> Iterator[Finding]:
+    """Yield the findings that the latest samples agree on, where the loss bears them out."""
+    for latest in run.samples[-1].findings if run.samples else ():
+        sightings = [next((f for f in s.findings if f.rule == latest.rule), None) for s in run.samples]
+        streak = [finding for finding in takewhile(bool, reversed(sightings)) if finding]
+        patient = not run.finished and latest.severity != "error"
+        early = run.steps < (FEWEST_STEPS_WHILE_RUNNING if patient else FEWEST_STEPS)
+        if len(streak) < RECENT_SAMPLES or early or not _borne_out(run, latest):
+            continue
+        first = streak[-1]
+        if (first.step or 0) <= AT_THE_START:
+            yield first
+        else:
+            yield replace(latest, step=first.step, advice=f"{_blame(run, first.step or 0)} {latest.advice}")
+
+
+def _borne_out(run: RunSoFar, finding: Finding) -> bool:
+    limit = RULES[finding.rule].arises_above
+    if limit is None or (run.warming_up and finding.severity != "error"):  # the loss had no chance to fall
+        return limit == 0
+    return run.left > limit if run.left is not None else limit < STUCK
+
+
+def _blame(run: RunSoFar, step: int) -> str:
+    largest = max((sample.typical_update for sample in run.samples if sample.step <= step), default=0.0)
+    if largest > LARGE_STEP:
+        cause = (
+            f"Training did this, with steps of up to {largest:.2g} of the weights. Go back to weights from "
+            "before that step, and lower the learning rate or warm it up."
+        )
+    else:
+        cause = (
+            "Training did this, with steps of ordinary size. Look for a term of the loss that rewards it, "
+            "such as a KL term or a penalty, for a very narrow layer, and for one bad batch."
+        )
+    return f"{cause} To mend these weights instead:"

@@ -1,0 +1,65 @@
+"""What predictions and targets are like where the loss sets them side by side."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from denge._torch_private import inside_transform
+from denge.probe.deferred import DeferredValues
+from denge.probe.measurements import Comparison, Op, Targets
+from denge.probe.source import calling_line
+from denge.probe.statistics import MOST_VALUES, measurable, norm_of, widened
+
+MOST_TARGETS = 2**14
+
+
+def measure_comparison(deferred: DeferredValues, op: Op, prediction: Any, target: Any) -> None:
+    if not measurable(prediction) or not isinstance(target, Tensor) or target.layout is not torch.strided:
+        return
+    comparison = op.comparison = Comparison(tuple(prediction.shape), tuple(target.shape))
+    op.line = op.line or calling_line()
+    classes = not target.is_floating_point() and target.dim() < prediction.dim()
+    if not target.numel() or target.is_complex() or inside_transform(target):
+        return
+    wanted = target.detach().float()
+
+    def read_sizes(prediction_norm: float, target_norm: float, low: float, high: float) -> None:
+        comparison.prediction_rms = prediction_norm / math.prod(comparison.prediction_shape) ** 0.5
+        comparison.target_rms = target_norm / math.prod(comparison.target_shape) ** 0.5
+        comparison.target_range = low, high
+
+    def read_targets(values: np.ndarray) -> None:
+        comparison.targets = _of_classes(values[values >= 0]) if classes else _of_numbers(values)
+
+    if not classes:
+        deferred.later(read_sizes, norm_of(prediction), norm_of(wanted), *wanted.aminmax())
+    if target.dim() in ((1,) if classes else (1, 2)) and target.numel() <= MOST_TARGETS:
+        deferred.later(read_targets, wanted.clone())
+
+
+def measure_score_range(deferred: DeferredValues, op: Op, scores: Any) -> None:
+    if measurable(scores):
+        values = widened(scores.detach().flatten()[:MOST_VALUES])
+        deferred.later(lambda low, high: setattr(op, "score_range", (low, high)), *values.aminmax())
+
+
+def _of_classes(labels: np.ndarray) -> Targets | None:
+    if len(labels) < 2:
+        return None
+    classes, counts = np.unique(labels, return_counts=True)
+    shares = counts / len(labels)
+    variance = (1 - shares @ shares) * len(labels) / (len(labels) - 1)
+    return Targets(len(labels), dict(zip(map(int, classes), shares.tolist(), strict=True)), variance, True)
+
+
+def _of_numbers(values: np.ndarray) -> Targets | None:
+    if len(values) < 2 or not np.isfinite(values).all():
+        return None
+    columns = values.reshape(len(values), -1)
+    binary = bool(np.isin(columns, (0, 1)).all())
+    return Targets(
+        len(values), dict(enumerate(columns.mean(0).tolist())), float(columns.var(0, ddof=1).sum()), binary
+    )

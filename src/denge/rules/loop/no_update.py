@@ -1,0 +1,71 @@
+"""The rule `no-update`."""
+
+from collections.abc import Iterator
+
+from denge._skipped import Skipped
+from denge.analysis.run import RunSoFar
+from denge.rule_support.advice import show_line
+from denge.rule_support.examples import SMALL_NETWORK, run_example
+from denge.rule_support.rule import Claim, Rule
+
+# Backward passes with no step. Accumulating over more than the second number is all but unknown.
+IDLE, IDLE_WHILE_RUNNING = 32, 1024
+FEWEST_STEPS, FEWEST_STEPS_WHILE_RUNNING = 5, 100
+# Steps at a rate of zero. A warm-up that is stepped once an epoch spends its first epoch there.
+LONGEST_WAIT = 2000
+
+
+def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
+    # A run that ends after two validations was not merely cut short in its first accumulation.
+    idle = IDLE_WHILE_RUNNING if not run.finished else 2 if len(run.val) > 1 else IDLE
+    if run.steps == 0 and run.idle_passes >= idle:
+        message = f"backward() was called {run.idle_passes:,} times, and no step was taken."
+        advice = "After backward(), call:\n    optimizer.step()" + show_line(
+            run.backward_line, "It belongs after line"
+        )
+        yield RULE.claim(
+            "error", "", message, advice, {"backward_passes": run.idle_passes, "steps": 0}, step=0
+        )
+    elif run.steps < (FEWEST_STEPS if run.finished else FEWEST_STEPS_WHILE_RUNNING):
+        yield Skipped(RULE.name, "the run is too short to judge")
+    elif cause := _cause(run):
+        message, advice = cause
+        advice += show_line(run.step_line, "The step is line")
+        evidence = {"steps": run.steps, "learning_rate": run.learning_rate}
+        yield RULE.claim("error", "", message, advice, evidence, step=1)
+
+
+def _cause(run: RunSoFar) -> tuple[str, str] | None:
+    if run.flows and all(flow.computed > 0 and flow.applied == 0 for flow in run.flows):
+        return (
+            "At every step that was followed, backward() gave a gradient, and it was zero again by step().",
+            "Call zero_grad() before backward() or after step(), not between them.",
+        )
+    measured = [sample for sample in run.samples if sample.updates]
+    if not measured or any(any(sample.updates.values()) for sample in measured):
+        return None
+    if run.rates and not any(run.rates.values):
+        advice = "If a warm-up starts it at zero, step the scheduler after each step:\n    scheduler.step()"
+        waited = run.finished or run.steps >= LONGEST_WAIT
+        return (f"The learning rate was zero for all {run.steps:,} steps.", advice) if waited else None
+    if not any(flow.computed for flow in run.flows):
+        return (
+            "The optimiser steps, but no gradient reaches the weights that it holds, and none has moved.",
+            "Call loss.backward() before step(), and build the optimiser from the model that is trained.",
+        )
+    return None
+
+
+_SETUP = SMALL_NETWORK + "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)"
+RULE = Rule(
+    name="no-update",
+    lesson="initialisation",
+    summary="The loop runs, and no weight moves.",
+    explanation="The step is never taken, the gradients are cleared just before it, backward() is missing, "
+    "or the rate stays at the zero where a warm-up began. The loss then stays where it was, which looks "
+    "like underfitting.",
+    wrong=run_example(_SETUP, epochs=40, without="optimizer.step()"),
+    right=run_example(_SETUP, epochs=40),
+    find_in_run=find,
+    causes=("update-lost", "gradient-clipped", "update-size", "underfitting"),
+)

@@ -1,0 +1,80 @@
+"""The rule `schedule-ended`."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from denge._skipped import Skipped
+from denge.analysis.run import RunSoFar
+from denge.report.history import Curve
+from denge.rule_support import needs
+from denge.rule_support.consequences import SLOW_LEARNING
+from denge.rule_support.examples import SMALL_NETWORK, run_example
+from denge.rule_support.rule import Claim, Rule
+
+NOTHING = 2e-3  # of the highest rate
+AT_WORK = 0.05  # and the least at which the run still counts as training
+SHARE_OF_RUN, SHARE_WHILE_RUNNING = 0.5, 0.25
+# A rate that is cut because the loss has stopped falling has done its job.
+FITTED = 0.03  # of an untrained model's loss
+SHORTEST_PLATEAU = 100  # steps
+FALLING = 0.05  # of the loss, from one third of the time at work to the next
+
+
+def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
+    rates = run.rates
+    if not rates:
+        yield Skipped(RULE.name, "there is no learning rate to read")
+        return
+    peak = max(rates.values)
+    if peak <= 0:
+        return
+    ended, slowed = (_last_above(rates, share * peak) for share in (NOTHING, AT_WORK))
+    if ended > (SHARE_OF_RUN if run.finished else SHARE_WHILE_RUNNING) * run.steps:
+        return
+    if (run.left is not None and run.left < FITTED) or _had_levelled_off(run, slowed):
+        return
+    yield RULE.claim(
+        "warning",
+        "",
+        f"The learning rate fell from {peak:.2g} to next to nothing by step {ended:,} of {run.steps:,}, "
+        f"before the loss had levelled off. It is now {rates.values[-1]:.2g}, so the later steps change "
+        "nothing.",
+        "Step the scheduler as often as its lengths assume: once an epoch where they count epochs. If it is "
+        "stepped after every batch, give it epochs × len(loader) steps.",
+        {"peak_rate": peak, "rate": rates.values[-1], "ended_at": ended, "steps": run.steps},
+        step=ended,
+    )
+
+
+def _last_above(rates: Curve, level: float) -> int:
+    return max(step for step, rate in zip(rates.steps, rates.values, strict=True) if rate > level)
+
+
+def _had_levelled_off(run: RunSoFar, until: int) -> bool:
+    """Whether the validation loss, or else the training loss, had stopped falling by that step."""
+    for curve in (run.val, run.train) if until >= SHORTEST_PLATEAU else ():
+        values = [value for step, value in zip(curve.steps, curve.values, strict=True) if step <= until]
+        if third := len(values) // 3:
+            before, last = fmean(values[-2 * third : -third]), fmean(values[-third:])
+            past_its_best = curve is run.val and min(values[-2:]) > min(values)
+            return past_its_best or before - last < FALLING * abs(before)
+    return False
+
+
+_SETUP = (
+    SMALL_NETWORK + "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
+    "scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size={})"
+)
+RULE = Rule(
+    name="schedule-ended",
+    lesson="initialisation",
+    summary="The learning rate fell to nothing with most of the run to go.",
+    explanation="A schedule that counts epochs and is stepped after every batch is over within the first "
+    "epoch. A schedule that reaches zero at the end of the run passes, and so does one that cuts the rate "
+    "after the loss has stopped falling.",
+    wrong=run_example(_SETUP.format(3), after="scheduler.step()"),
+    right=run_example(_SETUP.format(100), after="scheduler.step()"),
+    find_in_run=find,
+    needs_in_run=(needs.steps(30, 200),),
+    causes=SLOW_LEARNING,
+)

@@ -1,0 +1,47 @@
+"""The rule `stale-gradients`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.run import RunSoFar
+from denge.rule_support import needs
+from denge.rule_support.advice import show_line
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL, SLOW_LEARNING
+from denge.rule_support.examples import SMALL_NETWORK, run_example
+from denge.rule_support.rule import Claim, Rule
+
+FEWEST_STEPS = 2
+SHARE = 0.25  # clearing at every second step leaves half of the steps sound
+
+
+def find(run: RunSoFar) -> Iterator[Claim]:
+    followed = [flow for flow in run.flows if flow.carried_over is not None]
+    stale = [flow for flow in followed if flow.carried_over]
+    if len(stale) >= max(FEWEST_STEPS, SHARE * len(followed)):
+        yield RULE.claim(
+            "error",
+            "",
+            f"At {len(stale)} of the {len(followed)} steps that were followed, backward() added to the "
+            "gradient that the step before had already applied. Each step repeats the earlier ones, so the "
+            "loss swings or blows up.",
+            "Clear the gradients once between one step and the next backward():\n    optimizer.zero_grad()"
+            + show_line(run.backward_line, "It belongs before line"),
+            {"stale_steps": len(stale), "followed_steps": len(followed)},
+            step=stale[0].step,
+        )
+
+
+_SETUP = SMALL_NETWORK + "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)"
+RULE = Rule(
+    name="stale-gradients",
+    lesson="initialisation",
+    summary="Gradients carry over from one step to the next.",
+    explanation="backward() adds to .grad, and step() does not clear it. The rule looks at the gradients "
+    "themselves, so clearing once an epoch counts as well, and any way of clearing passes. Accumulating "
+    "several batches between two steps is sound.",
+    wrong=run_example(_SETUP, epochs=30, without="optimizer.zero_grad()"),
+    right=run_example(_SETUP, epochs=30),
+    find_in_run=find,
+    needs_in_run=(needs.gradient_flow,),
+    causes=(*BLOW_UP, *SLOW_LEARNING, "overfitting"),
+    leads_to=BROKEN_SIGNAL,
+)

@@ -1,0 +1,63 @@
+"""The rule `unshuffled-data`."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+
+from denge._skipped import Skipped
+from denge.analysis.run import RunSoFar
+from denge.rule_support.consequences import BROKEN_SIGNAL
+from denge.rule_support.examples import SMALL_NETWORK, run_example
+from denge.rule_support.rule import Claim, Rule
+
+FEWEST_BATCHES = 4
+# The share of the targets' variance that lies between batches and not inside them. Shuffling makes it zero.
+# It is 0.3 where each batch holds three classes of many. Numbers in time order reach 0.8 and still train.
+BETWEEN_CLASSES, BETWEEN_NUMBERS = 0.25, 0.9
+LUCK = 3.0  # divided by the size of a batch
+
+
+def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
+    batches = [sample.targets for sample in run.samples if sample.targets]
+    if len(batches) < FEWEST_BATCHES:
+        yield Skipped(RULE.name, "too few batches with one target for each sample were seen")
+        return
+    size = fmean(batch.count for batch in batches)
+    within = fmean(batch.variance for batch in batches)
+    columns = {column for batch in batches for column in batch.means}
+    means = np.array([[batch.means.get(column, 0.0) for column in columns] for batch in batches])
+    between = max(means.var(0, ddof=1).sum() - within / size, 0.0)
+    share = between / (between + within) if between else 0.0
+    limit = BETWEEN_CLASSES if all(batch.classes for batch in batches) else BETWEEN_NUMBERS
+    if share > min(limit + LUCK / size, 0.95):
+        yield RULE.claim(
+            "warning",
+            "",
+            f"In {len(batches)} sampled batches, {share:.0%} of the targets' variance lies between the "
+            "batches, where shuffling would leave none. Each batch pulls the model towards its own "
+            "targets, and it ends up fitted to the last ones.",
+            "Shuffle the training data in every epoch:\n    DataLoader(dataset, batch_size, shuffle=True)",
+            {"between_share": share, "batches": len(batches)},
+            step=1,
+        )
+
+
+_SETUP = (
+    SMALL_NETWORK + "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
+    "batches = [(inputs[rows], targets[rows]) for rows in {}.split(200)]"
+)
+_NEXT = "inputs, targets = batches[epoch % 5]"
+RULE = Rule(
+    name="unshuffled-data",
+    lesson="regularisation",
+    summary="Batches come in an order that follows their targets.",
+    explanation="Data is often stored class by class, and a DataLoader does not shuffle unless it is told "
+    "to. The loss then jumps at each new class, and the model forgets the earlier ones. Order inside a "
+    "batch does no harm, and nor does an order that has nothing to do with the targets.",
+    wrong=run_example(_SETUP.format("targets.argsort()"), epochs=40, before=_NEXT),
+    right=run_example(_SETUP.format("torch.randperm(1024)"), epochs=40, before=_NEXT),
+    find_in_run=find,
+    causes=("loss-spike", "diverging", "validation-shift", "update-size", "overfitting", "underfitting"),
+    leads_to=BROKEN_SIGNAL,
+)

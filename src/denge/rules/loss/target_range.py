@@ -1,0 +1,57 @@
+"""The rule `target-range`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.rule_support import needs
+from denge.rule_support.advice import line_to_change
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL, SLOW_LEARNING
+from denge.rule_support.rule import Claim, Rule
+
+_TAKE_PROBABILITIES = ("binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy")
+OVERSHOOT = 0.2  # resizing an image with a cubic filter leaves values this far outside
+
+
+def find(facts: Facts) -> Iterator[Claim]:
+    for op in facts.forward.ops:
+        if (
+            op.name not in _TAKE_PROBABILITIES
+            or op.comparison is None
+            or op not in facts.forward.reaches_loss
+        ):
+            continue
+        low, high = op.comparison.target_range
+        if low < -OVERSHOOT or high > 1 + OVERSHOOT:
+            if op.name == "cross_entropy":
+                advice = "Pass class numbers as integers, of one axis less than the scores, or probabilities."
+            else:
+                scaled = f"targets / {high:.4g}" if low == 0 else f"(targets {-low:+.4g}) / {high - low:.4g}"
+                advice = (
+                    f"Bring the targets between 0 and 1. For this batch, that is:\n    targets = {scaled}\n"
+                    "Mask out any that stand for a missing label. For other numbers, use mse_loss."
+                )
+            yield RULE.claim(
+                "error",
+                op,
+                f"{op.name} takes targets from 0 to 1, and these run from {low:.4g} to {high:.4g}. It "
+                "raises no error, but is then no measure of fit: the model gains by making its scores ever "
+                "larger.",
+                advice + line_to_change(op),
+                {"lowest": low, "highest": high},
+            )
+
+
+_MODEL = "model, loss = nn.Sequential(nn.Linear(64, 10)), F.binary_cross_entropy_with_logits\n"
+RULE = Rule(
+    name="target-range",
+    lesson="initialisation",
+    summary="Targets lie outside what the loss is defined for.",
+    explanation="A cross-entropy compares probabilities. With labels of −1 and 1, pixels up to 255 or "
+    "standardised images as targets, it falls below zero and without limit. Soft targets from 0 to 1 pass.",
+    wrong=_MODEL + "targets = torch.randn(128, 10).sign()",
+    right=_MODEL + "targets = (torch.randn(128, 10) > 0).float()",
+    find=find,
+    needs=(needs.loss,),
+    causes=("first-loss", *SLOW_LEARNING),
+    leads_to=(*BLOW_UP, *BROKEN_SIGNAL, "overfitting"),
+)

@@ -1,0 +1,70 @@
+"""The rule `target-scale`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from denge.analysis.facts import Facts
+from denge.analysis.run import STUCK, RunSoFar
+from denge.probe import operations
+from denge.report.finding import Severity
+from denge.rule_support import needs
+from denge.rule_support.advice import line_to_change
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL
+from denge.rule_support.rule import Claim, Rule
+
+# The targets' size as a multiple of the outputs', or of one. Adam at 0.001 takes a small network to a size
+# of 30 within a few hundred steps, and to 1,000 within several thousand.
+NOTE_FROM, WARNING_FROM = 30.0, 1000.0
+PATIENCE = 100  # steps
+
+
+def find(facts: Facts) -> Iterator[Claim]:
+    return _claims(facts, WARNING_FROM)
+
+
+def find_in_run(run: RunSoFar) -> Iterator[Claim]:
+    """Make the note a warning where the run has broken down, or is still no better than guessing."""
+    stuck = run.finished and run.steps >= PATIENCE and (run.left or 0.0) > STUCK
+    if run.first_batch and (stuck or run.non_finite.fatal):
+        for claim in _claims(run.first_batch, NOTE_FROM):
+            yield replace(claim, finding=replace(claim.finding, step=run.first_batch_step))
+
+
+def _claims(facts: Facts, warning_from: float) -> Iterator[Claim]:
+    run = facts.forward
+    for op in run.ops:
+        seen = op.comparison if op.name in (*operations.REGRESSIONS, "sub") else None
+        if seen is None or op in run.hidden or op not in run.reaches_loss:
+            continue
+        ratio = seen.target_rms / max(seen.prediction_rms, 1.0)
+        if NOTE_FROM < ratio < math.inf:
+            severity: Severity = "warning" if ratio > warning_from else "note"
+            yield RULE.claim(
+                severity,
+                op,
+                f"The targets have size {seen.target_rms:,.0f}, and the outputs {seen.prediction_rms:.2g}. "
+                "Under Adam, many steps go to growing the weights before anything is fitted. Under SGD, "
+                "the first steps are large enough to wreck them.",
+                "Standardise the targets with the training set's statistics, and undo that on the "
+                "predictions:\n"
+                "    targets = (targets - mean) / std" + line_to_change(op),
+                {"target_size": seen.target_rms, "output_size": seen.prediction_rms},
+            )
+
+
+_MODEL = "model, loss = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1)), F.mse_loss\n"
+RULE = Rule(
+    name="target-scale",
+    lesson="initialisation",
+    summary="Regression targets are far beyond what the output can reach soon.",
+    explanation="A fresh network's outputs have a size of about one. Targets 30 times as large are a note, "
+    "and 1,000 times a warning. In a run, the note becomes a warning if the loss overflows or ends no better "
+    "than guessing.",
+    wrong=_MODEL + "targets = 350_000 + 90_000 * torch.randn(128, 1)",
+    right=_MODEL + "targets = torch.randn(128, 1)",
+    find=find,
+    find_in_run=find_in_run,
+    needs=(needs.loss,),
+    causes=("first-loss", *BLOW_UP, *BROKEN_SIGNAL),
+)
