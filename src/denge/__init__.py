@@ -1,5 +1,6 @@
 """Find out why a PyTorch network does not train or generalise, and repair it."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     from denge.training.decay import decay_groups as decay_groups
     from denge.training.early_stopping import EarlyStopping as EarlyStopping
     from denge.tuning.search import tune as tune
+
+# rich draws from Python's generator when it is first imported, which would change a seeded run.
+_random_state = random.getstate()
+import_module("rich.style")
+random.setstate(_random_state)
 
 # Names load on first use, so that `denge --help` and `denge.reference` do not wait for torch.
 _HOMES = {

@@ -27,7 +27,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = check_writable(path)
     draft = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
+        draft.touch()
+        usual_mode = draft.stat().st_mode  # by the umask, which safetensors' own writer does not follow
         yield draft
+        if draft.stat().st_mode != usual_mode:
+            draft.chmod(usual_mode)
         draft.replace(target)
     except OSError as error:
         raise DengeError(f"Cannot write {target}: {error.strerror or error}. Choose another path.") from error

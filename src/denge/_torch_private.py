@@ -4,7 +4,7 @@ import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -43,6 +43,16 @@ def inside_transform(tensor: Tensor) -> bool:
     return bool(torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 
 
+def copy_on_write(tensor: Tensor) -> Tensor | None:
+    """A copy that shares the tensor's memory until it is written. `None` where PyTorch cannot make one."""
+    if type(tensor) is not Tensor or not tensor.is_cpu:
+        return None
+    try:
+        return torch._lazy_clone(tensor)
+    except RuntimeError:  # the memory is NumPy's, a file's, or shared with another process
+        return None
+
+
 def jit_is_tracing() -> bool:
     return bool(torch._C._is_tracing())
 
@@ -50,6 +60,12 @@ def jit_is_tracing() -> bool:
 def compiler_is_loaded() -> bool:
     """Whether anything can have been compiled. Importing the compiler to ask it would take seconds."""
     return COMPILER_MODULE in sys.modules
+
+
+def stance_restorer() -> Callable[[], object]:
+    """A function that puts the compiler's stance back to what it now is."""
+    frames = sys.modules[COMPILER_MODULE].eval_frame
+    return partial(frames._set_stance, frames._stance)
 
 
 def compiled_original(module: nn.Module) -> nn.Module | None:
@@ -77,6 +93,18 @@ def set_global_hooks(before: Callable[..., None], after: Callable[..., None]) ->
 def clear_global_hooks() -> None:
     for table in _HOOK_TABLES:
         table.pop(_HOOK_KEY, None)
+
+
+def remove_global_hooks(*hooks: Callable[..., None]) -> None:
+    """Take these hooks off every module, whether or not a handle to them was kept."""
+    for table in _HOOK_TABLES:
+        for key in [key for key, hook in table.items() if hook in hooks]:
+            del table[key]
+
+
+def modes_restorer() -> Callable[[], None]:
+    """A function that makes the function modes those that are on now."""
+    return partial(_set_modes, _get_current_function_mode_stack())
 
 
 def insert_mode(mode: TorchFunctionMode) -> None:

@@ -48,7 +48,7 @@ def fix(
         if not (options.get("loss") or options.get("step")):
             options["loss"] = AssumedLoss()
         repair = run_fix(arguments["model"], _data(arguments), **options)
-    print_view(Console(), repair._view(f"safetensors.torch.load_model(model, {str(out)!r})" if out else None))
+    print_view(Console(), repair._view(_loading_line(repair.model, out) if out else None))
     if out is not None:
         with replacing(out) as draft:
             metadata = {"format": "pt", "denge_weights_version": str(WEIGHTS_FORMAT_VERSION)}
@@ -56,6 +56,18 @@ def fix(
         print(printable(f"\nWrote {out}."))
     if not (repair.learns and repair.after.ok):
         raise typer.Exit(FINDINGS)
+
+
+def _loading_line(model: Any, path: Path) -> str:
+    from torch import nn
+
+    if not any(isinstance(module, nn.RNNBase) for module in model.modules()):
+        return f"safetensors.torch.load_model(model, {str(path)!r})"
+    # cuDNN keeps a recurrent layer's weights in one storage, and load_model refuses those. The file holds a
+    # tied weight under one of its names alone.
+    tensors = list(model.state_dict(keep_vars=True).values())
+    strict = "" if len(set(map(id, tensors))) == len(tensors) else ", strict=False"
+    return f"model.load_state_dict(safetensors.torch.load_file({str(path)!r}){strict})"
 
 
 def _data(arguments: dict[str, Any]) -> Any:

@@ -1,13 +1,14 @@
 """Runs a Python file as the interpreter would."""
 
+import builtins
 import os
-import runpy
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 
 
 class Terminated(BaseException):
@@ -15,19 +16,24 @@ class Terminated(BaseException):
 
 
 def run_script(script: Path, arguments: list[str]) -> BaseException | None:
-    """Whatever ended the script before its last line, a call of `sys.exit` included."""
+    """Run the script, and return whatever ended it before its last line, a call of `sys.exit` included."""
     sys.argv = [str(script), *arguments]
     sys.path[0] = str(script.resolve().parent)
+    # The script stays __main__ after its last line, or its threads and atexit functions could not pickle its
+    # classes. runpy would put denge back.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    loader = SourceFileLoader("__main__", str(script))
+    vars(main).update(__file__=str(script), __cached__=None, __loader__=loader, __builtins__=builtins)
     try:
         with _raising_on_sigterm():
-            runpy.run_path(str(script), run_name="__main__")
+            exec(compile(script.read_bytes(), str(script), "exec", dont_inherit=True), vars(main))
     except BaseException as ending:
         return ending
     return None
 
 
 def show_traceback(ending: BaseException | None, script: Path) -> None:
-    """As the interpreter would, with none of denge's frames above the script's."""
+    """Print the error as the interpreter would, with none of denge's frames above the script's."""
     if ending is None or isinstance(ending, SystemExit | Terminated):
         return
     frames = ending.__traceback__

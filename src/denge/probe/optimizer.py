@@ -7,11 +7,12 @@ from torch import nn
 from torch.optim import Optimizer
 
 from denge.probe.measurements import Group, OptimizerSettings
-from denge.training.optimizers import require_optimizer
+from denge.training.optimizers import chosen_rate, require_optimizer
 
 # Settings that only an optimiser which normalises its steps has: Adam and kin, RMSprop, Adagrad, Muon.
 _ADAPTIVE_SETTINGS = ("betas", "eps", "etas", "history_size")
-_ALWAYS_DECOUPLED_SETTINGS = ("ns_steps", "beta2_decay")
+# Muon, PyTorch's Adafactor and Transformers' Adafactor.
+_ALWAYS_DECOUPLED_SETTINGS = ("ns_steps", "beta2_decay", "relative_step")
 
 
 def resolve_optimizer(optimizer: Any, model: nn.Module) -> Optimizer | None:
@@ -30,14 +31,12 @@ def read_optimizer(optimizer: Optimizer, parameters: Mapping[str, nn.Parameter])
 
 
 def _read_group(group: dict[str, Any], names: dict[int, str], optimizer: Optimizer) -> Group:
-    # A scheduler leaves the rate it has reached, which is 0 before a warm-up, and notes the chosen one.
-    rate = group.get("initial_lr", group.get("lr")) or 0.0
     # Optimisers from outside PyTorch have no flag, and those with moments nearly all decouple their decay.
     third_party = not type(optimizer).__module__.startswith("torch.") and "betas" in group
     decoupled = third_party or any(setting in group for setting in _ALWAYS_DECOUPLED_SETTINGS)
     return Group(
         parameters=frozenset(names[id(p)] for p in group["params"] if id(p) in names),
-        learning_rate=float(rate),
+        learning_rate=float(chosen_rate(group) or 0.0),
         momentum=float(group.get("momentum") or 0.0),
         weight_decay=float(group.get("weight_decay") or 0.0),
         decoupled=bool(group.get("decoupled_weight_decay", decoupled)),

@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,17 +12,19 @@ from torch import Tensor, nn
 from denge._autograd import autograd_nodes, leaves_of
 from denge._batches import (
     call_model,
-    device_of,
-    map_tensors,
+    destination,
+    output_tensors,
+    own_copy,
     own_loss,
     scalar_loss,
-    tensors_in,
+    stored_values,
 )
 from denge._errors import DengeError
-from denge._torch_private import compiler_is_loaded, without_function_modes
+from denge._torch_private import compiler_is_loaded, stance_restorer
+from denge._undo import undoing
 from denge.probe.saved_state import SavedState, is_unfilled
 from denge.probe.task import Task, describe_shapes
-from denge.probe.tracer import Tracer
+from denge.probe.tracer import ModuleTracer, Tracer
 from denge.training.loop import keeping_modes, set_training_mode
 from denge.training.seeding import seeded
 
@@ -32,6 +34,9 @@ class Sandbox:
         self.task = task
         self.saved = saved
         self.loss_source = "step" if task.step else "loss" if task.loss else "output"
+        # Whether a pass has to run with gradients even where none is asked for. Any step may take its own.
+        self.needs_gradients = task.step is not None
+        self._device = destination(task.model, (task.inputs, task.targets))
 
     def reset(self, *, training: bool = True) -> None:
         """Back to the model as it was handed over, in the mode asked for."""
@@ -88,17 +93,12 @@ class Sandbox:
             raise DengeError(f"The backward pass raised {_describe(error)}") from error
 
     def _own_copy(self, value: Any) -> Any:
-        """The model may write into its input, so it never gets the caller's tensors."""
-        device = device_of(self.task.model)
-        return map_tensors(lambda t: t.detach().to(device, copy=True).requires_grad_(t.requires_grad), value)
+        """A copy on the right device, since the model may write into its input."""
+        return own_copy(value, self._device)
 
     @contextmanager
     def _tracing(self, tracer: Tracer, inputs: Any, actor: str, hint: str = "") -> Iterator[None]:
-        def protect(module: nn.Module) -> None:
-            with without_function_modes():
-                self.saved.add_module(module)
-
-        tracer.on_foreign_module = protect
+        tracer.on_foreign_module, tracer.on_generator = self.saved.add_module, self.saved.add
         tracer.mark_inputs(inputs)
         try:
             with tracer.tracing():
@@ -114,46 +114,56 @@ class Sandbox:
                 or f"The batch holds {describe_shapes(inputs)}. Check that the model runs on it by itself."
             )
             raise DengeError(f"{actor} raised {_describe(error)}\n{hint}") from error
+        finally:
+            self.needs_gradients |= tracer.differentiates
 
 
 @contextmanager
 def sandboxed(task: Task) -> Iterator[Sandbox]:
-    with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
+    """Yield a sandbox, and afterwards put back the model, the loss, the generators and PyTorch's switches."""
+    distributed = isinstance(task.model, nn.parallel.DistributedDataParallel)
+    with (
+        torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext(),
+        task.model.no_sync() if distributed else nullcontext(),  # type: ignore[operator]
+        undoing() as undo,
+    ):
+        undo(torch.set_grad_enabled, torch.is_grad_enabled())
+        torch.set_grad_enabled(True)
         # A full collection walks every object of the process, and a deep model's graph would set off many.
-        stack.callback(gc.set_threshold, *gc.get_threshold())
+        undo(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(*gc.get_threshold()[:2], 10**6)
-        stack.enter_context(warnings.catch_warnings())
+        undo(setattr, warnings, "filters", warnings.filters)
+        warnings.filters = list(warnings.filters)
         warnings.filterwarnings("ignore", message=".*global hooks on modules.*")
         if compiler_is_loaded():
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        if isinstance(task.model, nn.parallel.DistributedDataParallel):
-            stack.enter_context(task.model.no_sync())
+            undo(stance_restorer())
+            torch.compiler.set_stance("force_eager")
         if any(is_unfilled(module) for module in task.model.modules()):
             _fill_lazy_layers(task)
-        stack.enter_context(seeded(task.seed))
-        yield Sandbox(task, stack.enter_context(SavedState(task.model)))
+        with _saving(task) as sandbox:
+            yield sandbox
 
 
-class _ModulesOnly(Tracer):
-    """Knows which module runs, but leaves the operations alone: an unfilled parameter has no shape."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **(kwargs or {}))
+@contextmanager
+def _saving(task: Task) -> Iterator[Sandbox]:
+    saved = SavedState(task.model)
+    with seeded(task.seed), undoing() as undo:
+        undo(saved.close)
+        saved.add_module(task.model)
+        saved.add_function(task.loss or task.step)
+        yield Sandbox(task, saved)
 
 
 def _fill_lazy_layers(task: Task) -> None:
-    with keeping_modes(task.model), seeded(task.seed), SavedState(task.model) as saved:
-        sandbox = Sandbox(task, saved)
+    with keeping_modes(task.model), _saving(task) as sandbox:
         sandbox.reset(training=False)  # so that a lazy batch norm keeps fresh statistics
-        tracer = _ModulesOnly(task.model)
+        tracer = ModuleTracer(task.model)
         sandbox.loss(tracer) if task.step else sandbox.forward(tracer, task.inputs)
 
 
 def _projection(output: Any, seed: int) -> Tensor:
     """A stand-in loss. A plain sum would not do: after a layer norm or a softmax it is constant."""
-    outputs = [tensor for tensor in tensors_in(output) if tensor.is_floating_point() and tensor.numel()]
+    outputs = [stored_values(t) for t in output_tensors(output) if t.is_floating_point() and t.numel()]
     if not outputs:
         raise DengeError("The model's output holds no floating-point tensor. Pass loss= or step=.")
     generator = torch.Generator().manual_seed(seed)
@@ -164,7 +174,7 @@ def _projection(output: Any, seed: int) -> Tensor:
         direction = (
             torch.randn(tensor.shape, generator=generator, device="cpu") / (tensor.numel() * rows) ** 0.5
         )
-        terms.append((tensor.float() * direction.to(tensor.device)).sum())
+        terms.append((tensor.float() * direction.to(tensor.device)).sum().to(outputs[0].device))
     return torch.stack(terms).sum()
 
 

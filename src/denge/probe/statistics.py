@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from denge._batches import stored_values
 from denge._torch_private import inside_transform
 from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Columns, Op, Signal, Units
@@ -36,14 +37,14 @@ def measurable(tensor: object) -> bool:
 
 
 def widened(tensor: Tensor) -> Tensor:
-    """Half precision overflows in a sum of squares."""
+    """The tensor in float32 at least, since half precision overflows in a sum of squares."""
     return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
 def norm_of(tensor: Tensor) -> Tensor:
     values = tensor.detach() if tensor.requires_grad else tensor
-    if values.is_sparse:
-        values = values.coalesce().values()
+    if values.layout is not torch.strided or values.is_nested:
+        values = stored_values(values)
     norm: Tensor = vector_norm(widened(values.abs() if values.is_complex() else values))
     return norm
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from denge._batches import Loss, Step, tensors_in
+from denge._arguments import require_one_loss, valid_seed
+from denge._batches import Loss, Step, is_empty, tensors_in
 from denge._errors import DengeError
 
 
@@ -23,6 +24,7 @@ class Task:
 
     def __post_init__(self) -> None:
         _require_usable(self)
+        object.__setattr__(self, "seed", valid_seed(self.seed))
 
 
 def _require_usable(task: Task) -> None:
@@ -40,19 +42,12 @@ def _require_usable(task: Task) -> None:
         )
     if any(parameter.is_meta for parameter in task.model.parameters()):
         raise DengeError("The model is on the meta device, so it has no values. Load or initialise it first.")
-    if task.loss is not None and task.step is not None:
-        raise DengeError("Both loss= and step= were given, but step replaces loss. Pass one of them.")
-    for name, function in (("loss", task.loss), ("step", task.step)):
-        if function is not None and not callable(function):
-            raise DengeError(
-                f"{name}= is of type {type(function).__name__}. Pass the function, not its result."
-            )
-    tensors = list(tensors_in(task.inputs))
-    if tensors and not tensors[0].is_nested and tensors[0].numel() == 0:
+    require_one_loss(task.loss, task.step)
+    if is_empty(task.inputs):
         raise DengeError(
             f"The batch is empty: it holds {describe_shapes(task.inputs)}. Pass at least two samples."
         )
-    if any(tensor.is_meta for tensor in tensors):
+    if any(tensor.is_meta for tensor in tensors_in(task.inputs)):
         raise DengeError("The batch is on the meta device, so it has no values. Pass real data.")
 
 

@@ -12,8 +12,16 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from denge._batches import tensors_in
-from denge._torch_private import opened, view_base
+from denge._batches import output_tensors, tensors_in
+from denge._torch_private import (
+    inside_transform,
+    modes_restorer,
+    opened,
+    remove_global_hooks,
+    view_base,
+    without_function_modes,
+)
+from denge._undo import undoing
 from denge.probe import operations
 from denge.probe.classify import classify
 from denge.probe.measurements import Kind, Op
@@ -32,6 +40,8 @@ class Tracer(TorchFunctionMode):
         self.ops: list[Op] = []
         self.outputs: list[Op] = []
         self.on_foreign_module: Callable[[nn.Module], None] = lambda module: None
+        self.on_generator: Callable[[torch.Generator], None] = lambda generator: None
+        self.differentiates = False  # the code takes derivatives itself, so it cannot run under no_grad
         self.unlisted: list[tuple[Op, Tensor, str | None]] = []  # tensors that want gradient but are not ours
         self._paths = {id(module): path for path, module in self.modules.items()}
         self._names = {id(parameter): name for name, parameter in self.parameters.items()}
@@ -44,7 +54,12 @@ class Tracer(TorchFunctionMode):
     def tracing(self) -> Iterator[None]:
         # Global hooks also see modules that the model does not list, and leave nothing on the model.
         self._thread = threading.get_ident()
-        with register_module_forward_pre_hook(self._enter), register_module_forward_hook(self._leave), self:
+        with undoing() as undo:
+            undo(remove_global_hooks, self._enter, self._leave)
+            undo(modes_restorer())
+            register_module_forward_pre_hook(self._enter)
+            register_module_forward_hook(self._leave)
+            self.__enter__()
             yield
 
     def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
@@ -58,7 +73,11 @@ class Tracer(TorchFunctionMode):
 
     def op_of(self, tensor: Tensor) -> Op | None:
         entry = self._made_by.get(id(tensor))
-        return entry[1] if entry and entry[0]() is tensor else None
+        if entry and entry[0]() is tensor:
+            return entry[1]
+        return (
+            self.op_of(torch.func.debug_unwrap(tensor, recurse=False)) if inside_transform(tensor) else None
+        )
 
     def mark_inputs(self, inputs: Any) -> None:
         for tensor in tensors_in(inputs):
@@ -75,6 +94,10 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = operations.intercepted(func, args, kwargs or {})
+        if kwargs and kwargs.get("generator") is not None:
+            self.on_generator(kwargs["generator"])
+        if func is torch.autograd.grad:
+            return self._differentiate(call)
         if call.name in operations.QUERIES:
             return call.run()
         if call.name == "multi_head_attention_forward":
@@ -90,6 +113,19 @@ class Tracer(TorchFunctionMode):
         result = self.execute(call, op, use)
         self._adopt(call, op, result)
         return result
+
+    def _differentiate(self, call: Call) -> Any:
+        """Run `autograd.grad`. A slope along the input is a signal; one along a weight only adapts it."""
+        self.differentiates = True
+        parents = tuple(self._source(tensor) for tensor in tensors_in(call.argument(0, "outputs")))
+        op = self._new_op("derivative", Kind.OTHER, any(parent.from_input for parent in parents))
+        op.parents, op.grad_enabled = parents, torch.is_grad_enabled()
+        slopes = self.execute(call, op, None)
+        for variable, slope in zip(tensors_in(call.argument(1, "inputs")), slopes, strict=False):
+            if slope is not None:
+                adapts = self.is_weight(variable)
+                self._bind(slope, self._new_op("gradient", Kind.OTHER, from_input=False) if adapts else op)
+        return slopes
 
     def _derive(self, call: Call) -> Op:
         if call.name in operations.SHAPED_LIKE:
@@ -134,6 +170,8 @@ class Tracer(TorchFunctionMode):
         op = self.op_of(tensor)
         if op is not None:
             return op
+        if inside_transform(tensor):  # torch.func has wrapped an input or a weight, out of sight
+            return self._source(torch.func.debug_unwrap(tensor, recurse=False))
         name = self._names.get(id(tensor))
         if name is None and tensor.grad_fn is not None and not self._is_attribute(tensor):
             op = self._new_op("unseen code", Kind.OPAQUE, from_input=True)
@@ -163,6 +201,8 @@ class Tracer(TorchFunctionMode):
 
     def _bind(self, tensor: Tensor, op: Op) -> None:
         self._made_by[id(tensor)] = (weakref.ref(tensor), op)
+        if inside_transform(tensor):  # what the transform returns is the tensor inside
+            self._bind(torch.func.debug_unwrap(tensor, recurse=False), op)
         op.shape = () if tensor.is_nested else tuple(tensor.shape)
         op.requires_grad = tensor.requires_grad
 
@@ -177,7 +217,8 @@ class Tracer(TorchFunctionMode):
             return
         path = self._paths.get(id(module))
         if path is None:
-            self.on_foreign_module(module)
+            with without_function_modes():
+                self.on_foreign_module(module)
         elif self.path is None:
             self.mark_inputs(args)  # a step may hand the model tensors of its own, such as noise
         self._stack.append((module, self.path if path is None else path))
@@ -191,7 +232,7 @@ class Tracer(TorchFunctionMode):
             self._bridge(module, args, output)
         self._stack.pop()
         if self.path is None and id(module) in self._paths:
-            self.outputs += [op for tensor in tensors_in(output) if (op := self.op_of(tensor))]
+            self.outputs += [op for tensor in output_tensors(output) if (op := self.op_of(tensor))]
 
     def _bridge(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
         parents = tuple(op for tensor in tensors_in(args) if (op := self.op_of(tensor)))
@@ -199,6 +240,15 @@ class Tracer(TorchFunctionMode):
         op.parents = parents
         for tensor in tensors_in(output):
             self._bind(tensor, op)
+
+
+class ModuleTracer(Tracer):
+    """Knows which module runs, but leaves the operations alone: an unfilled parameter has no shape."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if kwargs and kwargs.get("generator") is not None:
+            self.on_generator(kwargs["generator"])
+        return func(*args, **(kwargs or {}))
 
 
 def owner_path(parameter: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from denge._errors import DengeError
 from denge._torch_private import inside_transform
 from denge.probe import masks, operations
 from denge.probe.measurements import Kind, Op, Pass
@@ -64,17 +65,19 @@ class DropoutFreeTracer(Tracer):
 
 
 def run_forward(sandbox: Sandbox, tracer: Tracer) -> None:
-    if sandbox.task.step is not None:
-        sandbox.loss(tracer)  # with gradients, which a step may take itself
-        return
-    with torch.no_grad():
-        sandbox.forward(tracer, sandbox.task.inputs)
+    with torch.set_grad_enabled(sandbox.needs_gradients):
+        sandbox.loss(tracer) if sandbox.task.step else sandbox.forward(tracer, sandbox.task.inputs)
 
 
 def find_weights(sandbox: Sandbox) -> WeightsInUse:
     sandbox.reset()
-    finder = _WeightFinder(sandbox.task.model)
-    run_forward(sandbox, finder)
+    finder, with_gradients = _WeightFinder(sandbox.task.model), sandbox.needs_gradients
+    try:
+        run_forward(sandbox, finder)
+    except DengeError:
+        if sandbox.needs_gradients and not with_gradients:  # the pass turned out to take derivatives
+            return find_weights(sandbox)
+        raise
     sandbox.reset()
     return WeightsInUse(Pass(finder.ops, finder.outputs), list(finder.sites.values()), finder.norms)
 

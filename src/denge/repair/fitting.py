@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from denge._errors import DengeError
 from denge.probe.measurements import Op
 from denge.probe.operations import Call
-from denge.probe.statistics import widened
+from denge.probe.statistics import measurable, widened
 from denge.probe.weight_use import WeightUse
 from denge.repair.find_weights import DropoutFreeTracer, LayerSite
 from denge.repair.schemes import Start
@@ -26,13 +26,13 @@ class Fitter(DropoutFreeTracer):
 
     def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
         output = super().execute(call, op, use)
-        if use is not None and op.key in self._waiting and output.numel():
+        if use is not None and op.key in self._waiting and measurable(output):
             with torch.no_grad():
-                self._fit(*self._waiting.pop(op.key), use, output)
+                self._fit(*self._waiting.pop(op.key), use, output.data)
         return output
 
     def _fit(self, site: LayerSite, start: Start, use: WeightUse, output: Tensor) -> None:
-        """Rewrites `output` too, as the new weights would have made it, which saves a second call."""
+        """Fit the layer, and rewrite `output` as the new weights would make it, to save a second call."""
         assert site.weight_site is not None and start.output_std is not None
         values = output if use.output_axis in (None, -1) else output.movedim(1, -1)
         aligned = use.output_axis is not None and values.dim() > 0

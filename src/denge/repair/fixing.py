@@ -2,29 +2,32 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from torch import nn
 
-from denge._batches import Loss, Step, split_batch
-from denge._errors import DengeError
-from denge._text import as_list
+from denge._arguments import module_paths, require_one_loss, valid_seed, whole_number
+from denge._batches import Loss, Step, inputs_and_targets, split_batch
+from denge._undo import undoing
 from denge.analysis.facts import Facts
 from denge.analysis.guessing import pooled
 from denge.diagnosis.checking import report_on
 from denge.diagnosis.ignoring import Ignored
 from denge.probe.examine import examine
+from denge.probe.outside_state import keeping_outside_state
 from denge.probe.task import Task
 from denge.repair.candidates import Candidate, Repairs
 from denge.repair.changes import Changes
 from denge.repair.comparison import TrialComparison
+from denge.repair.initialise import parameters_in
 from denge.repair.result import Repair
 from denge.repair.trials import TrialRunner, naming_the_batch
 from denge.report.progress import progress_bar
 from denge.report.report import Report
-from denge.training.copies import copy_model, require_independent_loss
+from denge.training.copies import copy_model
 from denge.training.loop import first_batch, replayable
 from denge.training.optimizers import OptimizerSpec
 from denge.training.seeding import seeded
@@ -33,6 +36,7 @@ FEWEST_STEPS = 20
 BATCHES_FOR_TARGETS = 32
 
 
+@undoing()
 def fix(
     model: nn.Module,
     data: Iterable[Any],
@@ -53,17 +57,17 @@ def fix(
     alone. Only values change, unless `restructure` is set. The trials take at most `steps` steps in all, on
     copies of their own, so the model that comes back has not been trained.
     """
-    if not isinstance(steps, int) or steps < FEWEST_STEPS:
-        raise DengeError(
-            f"steps={steps!r} leaves no room for trials. Give a whole number from {FEWEST_STEPS} up."
-        )
-    keep = as_list(keep)
-    with seeded(seed, data), progress_bar("Checking", steps, shown=progress) as bar:
+    steps, seed = whole_number("steps", steps, least=FEWEST_STEPS), valid_seed(seed)
+    keep = module_paths("keep", keep)
+    require_one_loss(loss, step)
+    first_copy = copy_model(model)
+    parameters_in(model, keep, "keep")
+    with seeded(seed, data), progress_bar("Checking", steps, shown=progress) as bar, ExitStack() as stack:
         data = replayable(data, limit=steps)
         batch = first_batch(data)
         sample = [split_batch(each)[1] for each in islice(data, BATCHES_FOR_TARGETS)]
-        inputs, targets = (batch, None) if step else split_batch(batch)
-        task = Task(copy_model(model), inputs, targets, loss, step, seed)
+        inputs, targets = inputs_and_targets(model, batch, loss, step)
+        task = Task(first_copy, inputs, targets, loss, step, seed)
         runner = TrialRunner(model, data, loss, step, optimizer, seed, bar.advance)
 
         def look_at(candidate: nn.Module) -> tuple[Report, Facts]:
@@ -72,7 +76,8 @@ def fix(
 
         as_is = Candidate("as it is", task.model, *look_at(task.model))
         with naming_the_batch(lambda: 1):
-            require_independent_loss(model, batch, loss, step)
+            reset = stack.enter_context(keeping_outside_state(model, batch, loss, step))
+        runner = replace(runner, reset_outside_state=reset)
         repairs = Repairs(as_is, task, runner, look_at, keep)
         comparison = TrialComparison(
             runner, steps, pooled(sample), lambda recipe: bar.show(f"Trying: {recipe}")

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from denge._arguments import module_paths
 from denge._errors import DengeError, did_you_mean
-from denge._text import as_list
+from denge._undo import undoing
 from denge.probe.sandbox import sandboxed
 from denge.probe.task import Task
 from denge.probe.tracer import owner_path
@@ -20,6 +21,7 @@ from denge.repair.schemes import Plan, Start, plan_for, require_scheme
 from denge.repair.weight_sites import WeightSite, refresh_cached_weights
 
 
+@undoing()
 def init_(
     model: nn.Module,
     inputs: Any,
@@ -50,7 +52,7 @@ def parameters_in(model: nn.Module, paths: str | Iterable[str], argument: str) -
     """The names of the parameters inside these modules. A tied one goes by its first name."""
     modules = dict(model.named_modules(remove_duplicate=False))
     inside = set()
-    for path in as_list(paths):
+    for path in module_paths(argument, paths):
         if path not in modules:
             raise DengeError(
                 f"{argument}= names {path!r}, which is not a module of the model."

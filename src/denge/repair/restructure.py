@@ -1,6 +1,7 @@
 """Repairs that change a model's structure, and so its state_dict's keys."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -27,7 +28,8 @@ def mend_structure(
     for path, op in {op.path: op for op in run.ops if op.norm and op.path in to_swap}.items():
         old = model.get_submodule(path)
         if isinstance(old, AnyBatchNorm) and path:
-            new = _norm_for(old.num_features, len(op.shape) > 2, next(model.parameters()), old.affine)
+            like = next(chain(old.parameters(), model.parameters()))
+            new = _norm_for(old.num_features, len(op.shape) > 2, like, old.affine)
             if old.affine:
                 new.weight, new.bias = old.weight, old.bias
             model.set_submodule(path, new.train(old.training))
@@ -73,7 +75,7 @@ def _norm_for(
 
 
 def _absorb(norm: nn.Module, bias: torch.Tensor) -> None:
-    """Eval mode subtracts the running mean, which has to lose the bias too."""
+    """Take the dropped bias out of the running mean, which eval mode subtracts."""
     mean = getattr(norm, "running_mean", None)
     if mean is not None:
         mean -= bias.detach()

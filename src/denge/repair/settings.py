@@ -51,7 +51,7 @@ def remeasure_statistics(model: nn.Module, runner: TrialRunner, free: set[str]) 
     with (
         keeping_modes(model),
         seeded(runner.seed, runner.data),
-        torch.set_grad_enabled(runner.step is not None),
+        torch.enable_grad(),  # the model or its loss may take derivatives itself
     ):
         model.eval()
         for norm in norms.values():

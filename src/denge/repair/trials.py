@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
-from denge._batches import Loss, Step, tensors_in
+from denge._batches import Loss, Step, stored_values, tensors_in
 from denge._errors import DengeError
 from denge.training.copies import copy_model
 from denge.training.loop import train
@@ -81,6 +81,7 @@ class TrialRunner:
     optimizer: OptimizerSpec
     seed: int
     on_step: Callable[[], object]
+    reset_outside_state: Callable[[], object] = lambda: None
 
     def optimizer_of(self, model: nn.Module) -> Optimizer:
         return optimizer_for(model, self.original, self.optimizer)
@@ -93,6 +94,7 @@ class TrialRunner:
         halt: Callable[[list[float]], bool] = lambda losses: False,
     ) -> list[float]:
         """The loss at each step, with the first group at `rate(step)` and the others in proportion."""
+        self.reset_outside_state()
         trainee = copy_model(model)
         optimizer = self.optimizer_of(trainee)
         own_rates = [float(group["lr"]) for group in optimizer.param_groups]
@@ -162,6 +164,6 @@ class _Remembered:
 
 
 def _holds_nan(batch: Any) -> bool:
-    """−∞ is left out, because masks are made of it."""
-    floats = (tensor for tensor in tensors_in(batch) if tensor.is_floating_point())
+    """Whether the batch holds NaN or +∞. −∞ is left out, because masks are made of it."""
+    floats = (stored_values(tensor) for tensor in tensors_in(batch) if tensor.is_floating_point())
     return any(bool((tensor.isnan() | tensor.isposinf()).any()) for tensor in floats)

@@ -45,7 +45,8 @@ def find_weight_site(tracer: Tracer, weight: Tensor) -> WeightSite | None:
     offset = int(weight.storage_offset() - whole.storage_offset())
     weight_site = partial(WeightSite, names, shape=weight.shape, stride=weight.stride(), offset=offset)
     if op.kind is Kind.LEAF:
-        return weight_site(whole.detach, None)
+        # Through .data, or a forward pass that differentiates would find its saved weights changed.
+        return weight_site(lambda: whole.data, None)
     access = _weight_norm(tracer, op) or _multiple(tracer, op) or _parametrised(tracer, names, whole.shape)
     if access is None:
         return None

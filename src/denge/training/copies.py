@@ -1,15 +1,13 @@
 """Copies of a model to train on, and the guard that keeps training away from the original."""
 
 import copy
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from denge._autograd import autograd_nodes, leaves_of
-from denge._batches import Loss, Step, batch_loss, tensors_in
+from denge._batches import Step, tensors_in
 from denge._errors import DengeError
-from denge.training.loop import set_training_mode
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -18,15 +16,14 @@ def copy_model(model: Model) -> Model:
     """A deep copy, with tied weights still tied."""
     if not isinstance(model, nn.Module):
         raise DengeError(f"The model is a {type(model).__name__}. Pass an instance of torch.nn.Module.")
-    # deepcopy refuses computed tensors, which legacy weight_norm, pruning and cached activations leave.
-    computed = {
-        id(tensor): tensor.detach().clone()
+    stand_ins = {
+        id(tensor): stand_in
         for module in model.modules()
         for tensor in tensors_in(vars(module))
-        if not tensor.is_leaf
+        if (stand_in := _copy_by_hand(tensor)) is not None
     }
     try:
-        return copy.deepcopy(model, computed)
+        return copy.deepcopy(model, stand_ins)
     except Exception as error:
         raise DengeError(
             f"The model cannot be copied, and denge trains only copies ({type(error).__name__}: {error}). "
@@ -35,21 +32,21 @@ def copy_model(model: Model) -> Model:
         ) from error
 
 
-def require_independent_loss(model: nn.Module, batch: Any, loss: Loss | None, step: Step | None) -> None:
-    """Refuse a loss that, computed on a copy of `model`, would still send gradient to `model` itself.
+def _copy_by_hand(tensor: Tensor) -> Tensor | None:
+    """A copy of a tensor that `deepcopy` refuses, and `None` for any other."""
+    if isinstance(tensor, nn.UninitializedBuffer):
+        return nn.UninitializedBuffer(tensor.requires_grad, tensor.device, tensor.dtype)
+    if isinstance(tensor, nn.Parameter):
+        return None
+    # Legacy weight_norm, pruning and cached activations leave computed tensors.
+    if not tensor.is_leaf or tensor.layout not in (torch.strided, torch.sparse_coo) or tensor.is_nested:
+        return tensor.detach().clone()
+    return None
 
-    It draws random numbers, so call it inside `seeded`.
-    """
-    trial = copy_model(model)
-    set_training_mode(trial)
-    # The offending code may run the original too, which would move its batch-norm statistics.
-    buffers = [(b, b.detach().clone()) for b in model.buffers() if not nn.parameter.is_lazy(b)]
-    try:
-        with torch.enable_grad():
-            reached = {id(leaf) for leaf in leaves_of(autograd_nodes(batch_loss(trial, batch, loss, step)))}
-    finally:
-        for buffer, saved in buffers:
-            buffer.data.copy_(saved)
+
+def require_independent(model: nn.Module, leaves: list[Tensor], step: Step | None) -> None:
+    """Refuse a loss that, computed on a copy of `model`, has `model`'s own parameters among its leaves."""
+    reached = {id(leaf) for leaf in leaves}
     name = next((name for name, parameter in model.named_parameters() if id(parameter) in reached), None)
     if name is not None:
         remedy = (

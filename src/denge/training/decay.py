@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
+from denge._arguments import non_negative
 from denge._errors import DengeError
 from denge._torch_private import AnyConvolution
 
@@ -28,8 +29,7 @@ def decay_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
     """
     if not isinstance(model, nn.Module):
         raise DengeError(f"decay_groups takes the model itself, not a {type(model).__name__}.")
-    if not 0 <= weight_decay < math.inf:
-        raise DengeError(f"weight_decay is {weight_decay}. Give 0 or more, such as 0.01.")
+    weight_decay = non_negative("weight_decay", weight_decay)
     weights = {id(weight) for module in model.modules() for weight in _own_weights(module)}
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not trainable:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from denge._arguments import non_negative, whole_number
 from denge._errors import DengeError
 
 _STATE_VERSION = 1
@@ -43,12 +44,8 @@ class EarlyStopping:
         self._models = list(model) if isinstance(model, Sequence) else [model]
         if not self._models or not all(isinstance(each, nn.Module) for each in self._models):
             raise DengeError("EarlyStopping takes the model whose weights it keeps, or a list of models.")
-        if patience is not None and patience < 1:
-            raise DengeError(f"patience is {patience}. Give 1 or more, or None never to stop.")
-        if not min_delta >= 0:
-            raise DengeError(f"min_delta is {min_delta}. Give 0 or more: the least fall that is progress.")
-        self.patience = patience
-        self.min_delta = min_delta
+        self.patience = None if patience is None else whole_number("patience", patience, least=1)
+        self.min_delta = non_negative("min_delta", min_delta)
         self.best_loss = math.inf
         self.best_epoch: int | None = None  # counts the calls of update(), from 0
         self._epochs = 0
@@ -64,7 +61,10 @@ class EarlyStopping:
         """Record one validation loss (lower is better), and return whether to stop."""
         if isinstance(val_loss, Tensor) and val_loss.numel() != 1:
             raise DengeError(f"The validation loss has shape {tuple(val_loss.shape)}. Pass its mean.")
-        value = float(val_loss.detach() if isinstance(val_loss, Tensor) else val_loss)
+        try:
+            value = float(val_loss.detach() if isinstance(val_loss, Tensor) else val_loss)
+        except (TypeError, ValueError) as error:
+            raise DengeError(f"val_loss is a {type(val_loss).__name__}. Pass one number.") from error
         if not math.isfinite(value):
             value = math.inf
         if value < self.best_loss:
@@ -89,7 +89,11 @@ class EarlyStopping:
         return {"version": _STATE_VERSION} | {key: getattr(self, name) for key, name in _STATE.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state.get("version") != _STATE_VERSION or not state.keys() >= _STATE.keys():
+        if (
+            not isinstance(state, Mapping)
+            or state.get("version") != _STATE_VERSION
+            or not state.keys() >= _STATE.keys()
+        ):
             raise DengeError(
                 f"This is not a version {_STATE_VERSION} state of EarlyStopping. "
                 "Pass what its state_dict() returned; if a newer denge wrote it, upgrade."

@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from torch.optim import LBFGS, Optimizer
 from torch.utils.data import Dataset, IterableDataset
 
-from denge._batches import Loss, Step, batch_loss, split_batch, tensors_in
+from denge._batches import Loss, Step, batch_loss, is_empty, split_batch, tensors_in
 from denge._errors import DengeError
-
-_NO_BATCH = object()
+from denge._undo import undoing
 
 
 def replayable(data: Any, *, name: str = "data", limit: int | None = None) -> Iterable[Any]:
@@ -39,10 +38,7 @@ def replayable(data: Any, *, name: str = "data", limit: int | None = None) -> It
 
 
 def first_batch(data: Iterable[Any], *, name: str = "data") -> Any:
-    batch = next(iter(data), _NO_BATCH)
-    if batch is _NO_BATCH:
-        raise _no_batches(name)
-    return batch
+    return next(_one_epoch(data, name))
 
 
 def set_training_mode(model: nn.Module) -> None:
@@ -54,12 +50,14 @@ def set_training_mode(model: nn.Module) -> None:
 @contextmanager
 def keeping_modes(model: nn.Module) -> Iterator[None]:
     """Put back each module's own flag afterwards, since `model.train(mode)` would flatten a mixed tree."""
-    modes = [(module, module.training) for module in model.modules()]
-    try:
+    with undoing() as undo:
+        undo(_set_modes, [(module, module.training) for module in model.modules()])
         yield
-    finally:
-        for module, training in modes:
-            module.training = training
+
+
+def _set_modes(modes: list[tuple[nn.Module, bool]]) -> None:
+    for module, training in modes:
+        module.training = training
 
 
 def train(
@@ -94,12 +92,21 @@ def mean_loss(
 ) -> float:
     """The loss per sample in eval mode, where a short last batch counts for less. Modes are put back."""
     total = samples = 0.0
-    # A custom step may take derivatives itself, as a gradient penalty does.
-    with keeping_modes(model), torch.set_grad_enabled(step is not None):
+    differentiates = step is not None  # as a gradient penalty does
+    with keeping_modes(model):
         model.eval()
         for batch in _one_epoch(data):
+            try:
+                with torch.set_grad_enabled(differentiates):
+                    value = batch_loss(model, batch, loss, step)
+            except RuntimeError as error:
+                if differentiates or "grad" not in str(error):
+                    raise
+                differentiates = True  # the forward pass or the loss takes derivatives itself
+                with torch.enable_grad():
+                    value = batch_loss(model, batch, loss, step)
             size = _batch_size(batch)
-            total += size * batch_loss(model, batch, loss, step).item()
+            total += size * value.item()
             samples += size
     return total / samples
 
@@ -127,12 +134,15 @@ def _train_step(
     return value
 
 
-def _one_epoch(data: Iterable[Any]) -> Iterator[Any]:
-    batch = _NO_BATCH
+def _one_epoch(data: Iterable[Any], name: str = "The data") -> Iterator[Any]:
+    """The batches that hold a sample, of which there has to be one."""
+    found = False
     for batch in data:
-        yield batch
-    if batch is _NO_BATCH:
-        raise _no_batches("The data")
+        if not is_empty(batch):
+            found = True
+            yield batch
+    if not found:
+        raise _no_batches(name)
 
 
 def _endless(data: Iterable[Any]) -> Iterator[Any]:
@@ -142,18 +152,22 @@ def _endless(data: Iterable[Any]) -> Iterator[Any]:
 
 def _no_batches(name: str) -> DengeError:
     return DengeError(
-        f"{name} gave no batches: it is empty, or an iterator that is used up. Pass a DataLoader or a list; "
-        "with drop_last=True, the batch size must not exceed the number of samples."
+        f"{name} gave no batches with a sample in them: it is empty, or an iterator that is used up. "
+        "Pass a DataLoader or a list; with drop_last=True, the batch size must not exceed the number of "
+        "samples."
     )
 
 
 def _batch_size(batch: Any) -> int:
     inputs, targets = split_batch(batch)
-    return next((len(tensor) for tensor in tensors_in((targets, inputs)) if tensor.dim()), 1)
+    return next((t.size(0) for t in tensors_in((targets, inputs)) if t.dim() and t.size(0)), 1)
 
 
 def _is_inputs_and_targets(data: Any) -> bool:
-    """Two batches of inputs alone are alike. Inputs and their targets are not, or come as a tuple."""
+    """Whether this pair is one batch.
+
+    Two batches of inputs alone are alike. Inputs and their targets are not, or come as a tuple.
+    """
     if not (isinstance(data, list | tuple) and len(data) == 2 and all(isinstance(x, Tensor) for x in data)):
         return False
     first, second = data

@@ -26,8 +26,14 @@ def optimizer_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimiz
     if optimizer is None:
         return Adam(trainable)
     if isinstance(optimizer, Optimizer):
-        return with_groups(optimizer, _groups_for(model_copy, original, optimizer))
-    made = require_optimizer(optimizer(trainable) if callable(optimizer) else optimizer)
+        made = with_groups(optimizer, _groups_for(model_copy, original, optimizer))
+    else:
+        made = require_optimizer(optimizer(trainable) if callable(optimizer) else optimizer)
+    if any(group.get("lr") is None for group in made.param_groups):
+        raise DengeError(
+            f"optimizer= is a {type(made).__name__} that sets its own learning rate, so no other can be "
+            "tried. Give it an lr; Transformers' Adafactor also needs relative_step=False."
+        )
     originals = set(original.parameters()) - set(trainable)
     if any(parameter in originals for group in made.param_groups for parameter in group["params"]):
         raise DengeError(
@@ -35,6 +41,15 @@ def optimizer_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimiz
             "Build the optimiser from the function's argument, or pass the optimiser itself."
         )
     return made
+
+
+def chosen_rate(group: dict[str, Any]) -> Any:
+    """The learning rate that the user chose for a group. `None` if the optimiser sets its own.
+
+    A scheduler leaves in `lr` the rate it has reached, which is 0 before a warm-up, and notes the chosen one
+    in `initial_lr`. One-cycle notes its start there, and its peak in `max_lr`.
+    """
+    return group.get("max_lr", group["initial_lr"]) if "initial_lr" in group else group.get("lr")
 
 
 def require_optimizer(given: object) -> Optimizer:
@@ -77,7 +92,6 @@ def _groups_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimizer
 
 def _settings(group: dict[str, Any]) -> dict[str, Any]:
     settings = copy.deepcopy({k: v for k, v in group.items() if k not in ("params", "param_names")})
-    # A scheduler leaves the rate it has reached, which is 0 before a warm-up, and notes the chosen one.
     if "initial_lr" in settings:
-        settings["lr"] = settings.pop("max_lr", settings.pop("initial_lr"))
-    return settings
+        settings["lr"] = chosen_rate(settings)
+    return {key: value for key, value in settings.items() if key not in ("initial_lr", "max_lr")}

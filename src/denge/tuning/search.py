@@ -6,12 +6,15 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from denge._batches import Loss, Step, tensors_in
+from denge._arguments import require_one_loss, valid_seed, whole_number
+from denge._batches import Loss, Step, stored_values, tensors_in
 from denge._errors import DengeError
+from denge._undo import undoing
+from denge.probe.outside_state import keeping_outside_state
 from denge.report.progress import progress_bar
-from denge.training.copies import copy_model, require_independent_loss
+from denge.training.copies import copy_model
 from denge.training.loop import first_batch, replayable
 from denge.training.optimizers import OptimizerSpec, optimizer_for
 from denge.training.seeding import seeded
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     import optuna
 
 
+@undoing()
 def tune(
     model: nn.Module,
     train: Iterable[Any],
@@ -48,15 +52,21 @@ def tune(
     `storage` is an SQLite file's path or a database URL. The search named `study` in it is resumed, and
     shared with any other process that runs it, until it holds `trials` trials in all.
     """
-    for name, count in (("trials", trials), ("epochs", epochs), ("patience", patience)):
-        if not isinstance(count, int) or count < 1:
-            raise DengeError(f"{name} is {count!r}. Give a whole number, 1 or more.")
+    trials, epochs = whole_number("trials", trials, least=1), whole_number("epochs", epochs, least=1)
+    patience, seed = whole_number("patience", patience, least=1), valid_seed(seed)
+    require_one_loss(loss, step)
+    if not isinstance(storage, str | os.PathLike | None):
+        raise DengeError(f"storage is a {type(storage).__name__}. Give a file's path or a database URL.")
+    if not isinstance(study, str):
+        raise DengeError(f"study is a {type(study).__name__}. Give the search's name as text.")
     train, validation = replayable(train, name="train"), replayable(validation, name="validation")
     if train is validation:
         raise DengeError("train and validation are the same data, which hides overfitting. Hold some out.")
-    problem = Problem(model, train, validation, loss, step, optimizer, epochs, patience, seed)
-    with seeded(seed, train, validation):
-        space, identity = _examine(problem)
+    with seeded(0, train, validation):
+        sample, batch = first_batch(validation, name="validation"), first_batch(train, name="train")
+    with seeded(seed, train, validation), keeping_outside_state(model, batch, loss, step) as reset:
+        problem = Problem(model, train, validation, loss, step, optimizer, epochs, patience, seed, reset)
+        space, identity = _describe(problem, sample)
         with (
             open_study(storage, study, identity) as stored,
             progress_bar("baseline", trials, shown=progress) as bar,
@@ -64,25 +74,25 @@ def tune(
             return _search(problem, space, stored, trials, bar.show)
 
 
-def _examine(problem: Problem) -> tuple[Space, dict[str, Any]]:
-    """Refuse what no trial could train on, and describe the search."""
-    with seeded(0, problem.train, problem.validation):
-        sample = first_batch(problem.validation, name="validation")
-        batch = first_batch(problem.train, name="train")
-    require_independent_loss(problem.model, batch, problem.loss, problem.step)
+def _describe(problem: Problem, sample: Any) -> tuple[Space, dict[str, Any]]:
+    """What is searched, and what tells this search from another. `sample` is the first validation batch."""
     model = copy_model(problem.model)
     optimizer = optimizer_for(model, problem.model, problem.optimizer)
     space = space_of(model, optimizer)
     shapes = [(n, () if nn.parameter.is_lazy(p) else tuple(p.shape)) for n, p in model.named_parameters()]
-    magnitudes = (tensor.detach().abs().cpu().double().nan_to_num(0, 0) for tensor in tensors_in(sample))
     return space, {
         "model": hashlib.sha256(repr((shapes, space.dropout_groups)).encode()).hexdigest(),
         "optimiser": type(optimizer).__name__,
         "learning rate": space.learning_rate,
         "epochs": problem.epochs,
         "patience": problem.patience,
-        "validation data": math.fsum(magnitude.sum().item() for magnitude in magnitudes),
+        "validation data": math.fsum(map(_magnitude, tensors_in(sample))),
     }
+
+
+def _magnitude(tensor: Tensor) -> float:
+    values = stored_values(tensor.detach()).cpu()
+    return (values.abs() if values.is_complex() else values).double().abs().nan_to_num(0, 0).sum().item()
 
 
 def _search(
@@ -101,17 +111,25 @@ def _search(
         if is_full and baselines:
             return _result(problem, [baselines[0], *searched], held)
         asked = next_trial(study, problem.seed)
-        # If the first trial was killed, or is still with another worker, the baseline is made up for last.
+        # The baseline and the user's own settings come first. If one of those trials was killed, or is still
+        # with another worker, it is made up for last.
         is_baseline = asked.number == 0 or is_full
+        own_is_done = any(trial.number == 1 or _has_settings(trial, space.as_written) for trial in searched)
         if is_baseline:
             settings = space.baseline()
+        elif asked.number == 1 or (len(searched) == trials - 2 and not own_is_done):
+            settings = space.as_written
         else:
-            settings = space.as_written if asked.number == 1 else space.suggest(asked)
+            settings = space.suggest(asked)
         trial, model = _run(problem, settings, asked, may_prune=not is_baseline)
         record(study, asked, trial)
         if trial.state == "complete" and (held is None or trial.val_loss < held[0].val_loss):
             held = trial, model
         del model  # or it would stay in memory through the next trial
+
+
+def _has_settings(trial: Trial, settings: Settings) -> bool:
+    return Settings(trial.learning_rate, trial.weight_decay, trial.dropout) == settings
 
 
 def _run(
@@ -129,7 +147,7 @@ def _run(
 
 
 def _result(problem: Problem, trials: list[Trial], held: tuple[Trial, nn.Module] | None) -> Tuned:
-    """A study stores no weights, so a best trial from another process is trained again here."""
+    """The best trial with its model. One from another process is trained again: a study holds no weights."""
     for best in sorted((t for t in trials if t.state == "complete"), key=lambda trial: trial.val_loss):
         if held is not None and held[0].val_loss <= best.val_loss:
             return Tuned(held[1], held[0], tuple(trials))

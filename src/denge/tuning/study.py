@@ -9,6 +9,7 @@ import math
 import os
 import random
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -59,7 +60,11 @@ def next_trial(study: optuna.Study, seed: int) -> optuna.Trial:
     trial = study.ask()
     # Seeded by the trial's number, or a second worker or a resumed search would repeat the first one's draws.
     own_seed = random.Random(f"{seed}:{trial.number}").getrandbits(32)
-    study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=own_seed)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        # The constant liar counts running trials as bad, so that parallel workers do not try the same point.
+        study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=RANDOM_TRIALS, seed=own_seed, constant_liar=True
+        )
     return trial
 
 

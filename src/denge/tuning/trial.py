@@ -54,12 +54,14 @@ class Problem:
     epochs: int
     patience: int
     seed: int
+    reset_outside_state: Callable[[], object] = lambda: None
 
 
 def run_trial(
     problem: Problem, settings: Settings, number: int, should_prune: Callable[[int, float], bool]
 ) -> tuple[Trial, nn.Module]:
-    """All trials share their starting weights and order of batches, so only the settings differ."""
+    """Train a copy. All trials share their starting weights and order of batches, so only settings differ."""
+    problem.reset_outside_state()
     model = copy_model(problem.model)
     optimizer = optimizer_for(model, problem.model, problem.optimizer)
     apply(settings, model, optimizer)
@@ -98,4 +100,5 @@ def run_trial(
 
 def _has_blown_up(model: nn.Module) -> bool:
     # No sound weight comes near 10,000, but a few layers of those overflow.
-    return not all(bool((parameter.abs() < 1e4).all()) for parameter in model.parameters())
+    filled = (parameter for parameter in model.parameters() if not nn.parameter.is_lazy(parameter))
+    return not all(bool((parameter.abs() < 1e4).all()) for parameter in filled)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from denge._batches import map_tensors, tensors_in
+from denge._batches import map_tensors, output_tensors, own_copy, tensors_in
 from denge._errors import DengeError
 from denge._skipped import Skipped
 from denge.probe import operations
@@ -103,7 +103,7 @@ def _model_inputs(sandbox: Sandbox) -> Any:
 
     def keep(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not calls and not (args and kwargs):
-            calls.append(map_tensors(lambda tensor: tensor.detach().clone(), args or kwargs))
+            calls.append(own_copy(args or kwargs, None))
 
     sandbox.reset()
     with sandbox.task.model.register_forward_pre_hook(keep, with_kwargs=True):
@@ -118,13 +118,13 @@ def _skip(reason: str) -> Skipped:
 def _outputs(sandbox: Sandbox, tracer: Tracer, inputs: Any, primer: Any = None) -> list[Tensor]:
     """The output in eval mode, after a pass in training mode on `primer` if there is one."""
     sandbox.reset(training=primer is not None)
-    with seeded(sandbox.task.seed), torch.set_grad_enabled(sandbox.task.step is not None):
+    with seeded(sandbox.task.seed), torch.set_grad_enabled(sandbox.needs_gradients):
         if primer is not None:
             sandbox.forward(Tracer(sandbox.task.model), primer)
             sandbox.task.model.eval()
         output = sandbox.forward(tracer, inputs)
     # The first tensor with a batch is the prediction; those after it are states and extras.
-    return [tensor.detach() for tensor in tensors_in(output) if measurable(tensor) and tensor.dim()][:1]
+    return [tensor.detach() for tensor in output_tensors(output) if measurable(tensor) and tensor.dim()][:1]
 
 
 def _batch_axes(x: Tensor, outputs: list[Tensor]) -> list[int]:
@@ -154,8 +154,10 @@ def _changed(inputs: Any, axis: int, size: int) -> Any:
     """
 
     def change(tensor: Tensor) -> Tensor:
+        if tensor.is_nested or tensor.layout is not torch.strided:
+            return tensor
         holders = [a for a in (axis, 1 - axis) if tensor.dim() > a and tensor.shape[a] == size]
-        if not holders or tensor.layout is not torch.strided:
+        if not holders:
             return tensor
         order = torch.arange(size, device=tensor.device)
         return tensor.index_select(holders[0], torch.where(order % 2 == 1, order, 1))

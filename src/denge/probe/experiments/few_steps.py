@@ -9,6 +9,7 @@ from denge._errors import DengeError
 from denge.probe.measurements import Pass
 from denge.probe.recorder import Recorder
 from denge.probe.sandbox import Sandbox
+from denge.probe.statistics import widened
 
 MOST_STEPS = 8  # each step can bring gradient to one more zero in a chain of them
 STEP_SIZE = 0.05  # of a typical weight: far above rounding, even in bfloat16
@@ -61,9 +62,8 @@ def _steps(sandbox: Sandbox, first: Pass, inactive: set[str], without_dropout: b
             if gradient is not None and measured.gradient:
                 typical = max(fans.get(name, 1) ** -0.5, first.parameters[name].rms)
                 length = STEP_SIZE * typical * measured.size**0.5
-                recorder.parameters[name].data.sub_(
-                    (gradient.to_dense().double() * (length / measured.gradient)).to(gradient.dtype)
-                )
+                direction = widened(gradient.to_dense()) / measured.gradient
+                recorder.parameters[name].data.sub_((direction * length).to(gradient.dtype))
         torch.clear_autocast_cache()
 
 

@@ -1,0 +1,86 @@
+"""What PyTorch and Transformers really do, where it differs from what one would guess."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from cases.case import mlp
+from population import digits
+from torch import nn
+from transformers import Trainer, TrainingArguments
+from transformers.optimization import Adafactor
+
+import denge
+from denge.integrations.transformers import DengeCallback
+
+X, Y = (tensor[:64] for tensor in digits()[:2])
+
+
+def rules(report):
+    return [rule for finding in report.findings for rule in (finding.rule, *finding.consequences)]
+
+
+def checked(model, inputs=X, **options):
+    return rules(denge.check(model, inputs, Y, loss=F.cross_entropy, **options))
+
+
+# Optimisers
+
+
+def test_one_cycle_is_judged_at_its_peak_rate():
+    model = mlp(2, nn.ReLU)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.05, weight_decay=1.0)
+    assert "decay-too-strong" in checked(model, optimizer=optimizer)
+    torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=0.05, total_steps=100)
+    assert "decay-too-strong" in checked(model, optimizer=optimizer)
+
+
+def test_adafactors_decay_is_judged_as_decoupled():
+    model = mlp(2, nn.ReLU)
+    optimizer = Adafactor(model.parameters(), lr=1e-3, relative_step=False, weight_decay=0.3)
+    assert not {"adam-l2", "decay-too-strong"} & set(checked(model, optimizer=optimizer))
+
+
+def test_fix_refuses_by_name_an_adafactor_that_sets_its_own_rate():
+    model = mlp(2, nn.ReLU)
+    optimizer = Adafactor(model.parameters(), lr=None)
+    with pytest.raises(denge.DengeError, match=r"optimizer=.*own learning rate"):
+        denge.fix(model, [(X, Y)], loss=F.cross_entropy, optimizer=optimizer, steps=20, progress=False)
+
+
+# Transformers' Trainer
+
+
+class Classifier(nn.Module):
+    def __init__(self, offset=0.0):
+        super().__init__()
+        self.body, self.offset = mlp(1, nn.ReLU), offset
+
+    def forward(self, x, labels):
+        return {"loss": F.cross_entropy(self.body(x), labels) + self.offset}
+
+
+def trained(folder, model, eval_dataset=None, **options):
+    quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "use_cpu": True}
+    arguments = TrainingArguments(
+        folder, max_steps=40, logging_steps=1, learning_rate=1e-3, **quiet, **options
+    )
+    callback = DengeCallback()
+    Trainer(
+        model, arguments, train_dataset=samples(), eval_dataset=eval_dataset, callbacks=[callback]
+    ).train()
+    return callback.report()
+
+
+def samples():
+    return [{"x": x, "labels": y} for x, y in zip(X, Y, strict=True)]
+
+
+def test_the_callback_sees_a_nan_loss_that_the_trainer_filters_from_its_log(tmp_path):
+    assert "non-finite" in rules(trained(tmp_path, Classifier(offset=math.nan)))
+
+
+def test_the_callback_finds_the_validation_loss_of_named_data_sets(tmp_path):
+    report = trained(tmp_path, Classifier(), {"digits": samples()}, eval_strategy="steps", eval_steps=10)
+    assert report.history.best is not None
