@@ -45,6 +45,44 @@ def depth() -> None:
     print(f"check at 1,000 layers against 100: {deep / shallow:.2f}×")
 
 
+def in_steps(name: str, model: nn.Module, x: torch.Tensor) -> None:
+    """Print the time of `check` in training steps, with the update, which a sparse gradient makes cheap."""
+    y, optimizer = torch.randint(10, (len(x),)), torch.optim.SGD(model.parameters(), lr=1e-3)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    plain, whole = interleaved([step, lambda: denge.check(model, x, y, loss=F.cross_entropy)], 15)
+    print(f"whole check, {name}: {whole / plain:.1f} steps ({1000 * whole:.0f} ms)")
+
+
+def sparse_embedding() -> None:
+    table = nn.Embedding(3_000_000, 32, sparse=True)
+    model = nn.Sequential(table, nn.Flatten(), nn.Linear(8 * 32, 128), nn.ReLU(), nn.Linear(128, 10))
+    in_steps("sparse embedding of 3 million rows", model, torch.randint(3_000_000, (256, 8)))
+
+
+class RecurrentLoop(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.read, self.carry, self.out = nn.Linear(16, width), nn.Linear(width, width), nn.Linear(width, 10)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        state = x.new_zeros(len(x), self.carry.in_features)
+        for turn in range(x.shape[1]):
+            state = torch.tanh(self.read(x[:, turn]) + self.carry(state))
+        return self.out(state)
+
+
+def recurrent_loop() -> None:
+    for width in (128, 32):
+        in_steps(
+            f"hand-written loop of 100 turns, width {width}", RecurrentLoop(width), torch.randn(64, 100, 16)
+        )
+
+
 def language_model() -> None:
     from transformers import AutoModelForCausalLM
 
@@ -61,5 +99,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     dense()
     depth()
+    sparse_embedding()
+    recurrent_loop()
     if "--no-download" not in sys.argv:
         language_model()

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from types import BuiltinFunctionType, MappingProxyType
+from types import BuiltinFunctionType, MappingProxyType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -60,8 +60,8 @@ def _collect(values: Any, found: list[Tensor], seen: set[int], objects: bool) ->
 
 
 def _is_container(value: Any) -> bool:
-    kind = type(value)
-    return built_in_base(kind) is not object or isinstance(value, Mapping) or dataclasses.is_dataclass(kind)
+    plain_object = built_in_base(value) in (object, SimpleNamespace)
+    return not plain_object or isinstance(value, Mapping) or dataclasses.is_dataclass(type(value))
 
 
 def _parts(value: Any) -> Any:
@@ -70,7 +70,7 @@ def _parts(value: Any) -> Any:
         return value
     if kind is dict or kind is MappingProxyType:
         return value.values()
-    if built_in_base(kind) is None:
+    if built_in_base(value) is None:
         return ()
     items, attributes = items_of(value), attributes_of(value)
     if not isinstance(items, dict):
@@ -98,32 +98,38 @@ def _mapped(function: Callable[[Tensor], Any], value: Any, copies: dict[int, Any
         return value.to(data.device)._replace(data=data)
     if id(value) in copies:
         return copies[id(value)]
+    if kind is weakref.ref:  # as from a graph's storage back to the graph
+        return weakref.ref(copies[id(value())]) if id(value()) in copies else value
     if kind is MappingProxyType:
-        return MappingProxyType({key: _mapped(function, item, copies) for key, item in value.items()})
-    if kind is weakref.ref and id(value()) in copies:  # as from a graph's storage back to the graph
-        return weakref.ref(copies[id(value())])
-    base = built_in_base(kind)
-    if base is None or not (_is_container(value) or list(tensors_in(value))):
-        return value
+        copies[id(value)] = MappingProxyType(_mapped_items(function, dict(value), copies))
+    elif built_in_base(value) and (_is_container(value) or list(tensors_in(value))):
+        _rebuild(function, value, copies)
+    return copies.get(id(value), value)
+
+
+def _rebuild(function: Callable[[Tensor], Any], value: Any, copies: dict[int, Any]) -> None:
+    """Put a copy of a container or plain object into `copies`, early enough for its parts to refer to it."""
     items = items_of(value)
-    if base is tuple:
+    if isinstance(value, tuple):
         # PyTorch's own named results are written in C, and only their own __new__ can make one.
+        kind: Any = type(value)
         new = kind.__new__ if isinstance(kind.__new__, BuiltinFunctionType) else tuple.__new__
-        copy, new_items = new(kind, [_mapped(function, item, copies) for item in items]), None
+        copy = copies[id(value)] = new(kind, new_items := _mapped_items(function, items, copies))
     else:
         copy = copies[id(value)] = empty_like(value)
-        if isinstance(items, dict):
-            new_items = {key: _mapped(function, item, copies) for key, item in items.items()}
-        else:
-            new_items = [_mapped(function, item, copies) for item in items]
-        set_items(copy, new_items)
+        set_items(copy, new_items := _mapped_items(function, items, copies))
     if instance_dict(value) is not value:
         attributes = attributes_of(value)
         for name, part in attributes.items():
-            is_item = isinstance(new_items, dict) and name in items and items[name] is part
+            is_item = isinstance(items, dict) and name in items and items[name] is part
             attributes[name] = new_items[name] if is_item else _mapped(function, part, copies)
         set_attributes(copy, attributes)
-    return copy
+
+
+def _mapped_items(function: Callable[[Tensor], Any], items: Any, copies: dict[int, Any]) -> Any:
+    if isinstance(items, dict):
+        return {key: _mapped(function, item, copies) for key, item in items.items()}
+    return [_mapped(function, item, copies) for item in items]
 
 
 def stored_values(tensor: Tensor) -> Tensor:

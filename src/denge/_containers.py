@@ -25,12 +25,17 @@ _CLOSED_PACKAGES = (
 }
 
 
-@lru_cache(maxsize=1024)
-def built_in_base(kind: type) -> Any:
-    """The built-in container, or `object`, that holds the data of this class. `None` if it is left closed.
+def built_in_base(value: Any) -> Any:
+    """The built-in container, or `object`, that holds this value's data. `None` if it is left closed.
 
     An object with `__del__` owns a resource, and one written in C has data that Python cannot see.
     """
+    kind: type = type(value)
+    return _built_in_base(kind)
+
+
+@lru_cache(maxsize=1024)
+def _built_in_base(kind: type) -> Any:
     if issubclass(kind, _CLOSED) or hasattr(kind, "__del__") or kind is object:
         return None
     base = next(base for base in _BUILT_IN if issubclass(kind, base))
@@ -51,7 +56,7 @@ def instance_dict(value: Any) -> dict[str, Any] | None:
 def attributes_of(value: Any) -> dict[str, Any]:
     """What is in the object's `__dict__` and slots."""
     attributes = dict(instance_dict(value) or {})
-    for name, slot in slots_of(type(value)).items():
+    for name, slot in _slots_of(value).items():
         with suppress(AttributeError):  # not yet set
             attributes[name] = slot.__get__(value)
     return attributes
@@ -59,7 +64,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
     """Make these the object's only attributes, even if it is frozen."""
-    slots = slots_of(type(value))
+    slots = _slots_of(value)
     for name, slot in slots.items():
         if name in attributes:
             slot.__set__(value, attributes[name])
@@ -73,7 +78,7 @@ def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
 
 def items_of(container: Any) -> Any:
     """A built-in dict or list of what a container holds. Empty for any other object."""
-    base = built_in_base(type(container))
+    base = built_in_base(container)
     if issubclass(base, dict):
         return dict(base.items(container))
     return list(base.__iter__(container)) if hasattr(base, "__iter__") else []
@@ -81,7 +86,7 @@ def items_of(container: Any) -> Any:
 
 def set_items(container: Any, items: Any) -> None:
     """Make these a mutable container's only items."""
-    base = built_in_base(type(container))
+    base = built_in_base(container)
     if issubclass(base, dict):
         base.clear(container)
         for key, item in items.items():
@@ -93,7 +98,7 @@ def set_items(container: Any, items: Any) -> None:
 
 def empty_like(value: Any) -> Any:
     """An instance of the same mutable class with nothing in it. No constructor of the user's runs."""
-    base = built_in_base(type(value))
+    base = built_in_base(value)
     blank = base.__new__(type(value))
     if base is defaultdict:
         defaultdict.__init__(blank, value.default_factory)
@@ -104,8 +109,13 @@ def empty_like(value: Any) -> Any:
     return blank
 
 
+def _slots_of(value: Any) -> dict[str, Any]:
+    kind: type = type(value)
+    return _slots(kind)
+
+
 @lru_cache(maxsize=1024)
-def slots_of(kind: type) -> dict[str, Any]:
+def _slots(kind: type) -> dict[str, Any]:
     return {
         name: slot
         for ancestor in kind.__mro__

@@ -20,6 +20,8 @@ AnyBatchNorm = _BatchNorm
 AnyConvolution = _ConvNd
 AnyDropout = _DropoutNd
 without_function_modes = torch._C.DisableTorchFunction
+without_transforms = torch._C._DisableFuncTorch
+transform_is_active = torch._C._are_functorch_transforms_active
 COMPILER_MODULE = "torch._dynamo"
 
 # One key for ever. Compiled code is compiled again for each key that it meets, and

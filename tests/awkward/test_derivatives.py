@@ -89,7 +89,7 @@ each_design = pytest.mark.parametrize(
 
 
 def batches(count):
-    return [(x, 0.2 * x + 0.1) for x in torch.randn(count, 32, 16)]
+    return [(x, 0.2 * x[:, :1] * torch.eye(16)[0] + 0.1) for x in torch.randn(count, 32, 16)]
 
 
 @each_design
@@ -98,6 +98,7 @@ def test_check_passes_a_sound_one_and_sees_its_layers(design):
     (batch,) = batches(1)
     report = denge.check(model, *([batch] if "step" in how else batch), **how)
     assert report.ok, report
+    assert report.layers[0].signal > 0.1
     assert len(report.layers) == sum(isinstance(module, nn.Linear) for module in model.modules())
 
 
@@ -111,8 +112,8 @@ def test_init_sets_every_layer(design):
 @each_design
 def test_fix_repairs_a_bad_start(design):
     model, how = design(FAR_TOO_SMALL)
-    sgd = lambda parameters: torch.optim.SGD(parameters, lr=0.1, momentum=0.9)
-    repair = denge.fix(model, batches(8), optimizer=sgd, steps=300, progress=False, **how)
+    sgd = lambda parameters: torch.optim.SGD(parameters, lr=0.05, momentum=0.9)
+    repair = denge.fix(model, batches(8), optimizer=sgd, steps=600, progress=False, **how)
     assert not repair.before.ok and repair.changes and repair.learns and repair.after.ok, repair
 
 

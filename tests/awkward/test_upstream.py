@@ -1,8 +1,11 @@
 """What PyTorch and Transformers really do, where it differs from what one would guess."""
 
 import math
+import subprocess
+import sys
 
 import pytest
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from cases.case import mlp
@@ -12,6 +15,7 @@ from transformers import Trainer, TrainingArguments
 from transformers.optimization import Adafactor
 
 import denge
+from denge.cli.fix import _loading_line
 from denge.integrations.transformers import DengeCallback
 
 X, Y = (tensor[:64] for tensor in digits()[:2])
@@ -84,3 +88,51 @@ def test_the_callback_sees_a_nan_loss_that_the_trainer_filters_from_its_log(tmp_
 def test_the_callback_finds_the_validation_loss_of_named_data_sets(tmp_path):
     report = trained(tmp_path, Classifier(), {"digits": samples()}, eval_strategy="steps", eval_steps=10)
     assert report.history.best is not None
+
+
+def test_the_callback_follows_the_first_of_several_sets_and_leaves_no_hook(tmp_path):
+    model, sets = Classifier(), {"first": samples(), "second": samples()[:4]}
+    report = trained(tmp_path, model, sets, eval_strategy="steps", eval_steps=40)
+    assert report.history.curves["val_loss"].values == pytest.approx([model(X, Y)["loss"].item()], rel=1e-4)
+    assert not model._forward_hooks
+
+
+# Files
+
+RECURRENT = """
+import torch
+
+class Reader(torch.nn.LSTM):
+    def forward(self, x):
+        return super().forward(x)[0][:, -1]
+
+def build():
+    torch.manual_seed(0)
+    return Reader(4, 4, batch_first=True), torch.randn(8, 3, 4), torch.randint(4, (8,))
+"""
+
+
+def test_fix_writes_a_file_by_the_umask_that_loads_into_flat_weights(tmp_path):
+    (tmp_path / "nets.py").write_text(RECURRENT)
+    command = [
+        sys.executable,
+        "-m",
+        "denge",
+        "fix",
+        "nets.py:build",
+        "--out",
+        "w.safetensors",
+        "--steps",
+        "20",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, umask=0o027)
+    path = tmp_path / "w.safetensors"
+    assert path.stat().st_mode & 0o777 == 0o640, done.stderr
+
+    model = nn.LSTM(4, 4)
+    # As cuDNN does, keep every weight in one storage.
+    nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(model.parameters()), model.parameters())
+    with pytest.raises(RuntimeError, match="entire storage"):
+        safetensors.torch.load_model(model, path)
+    eval(_loading_line(model, path))
+    torch.testing.assert_close(model.state_dict(), safetensors.torch.load_file(path))

@@ -11,7 +11,7 @@ from denge._batches import tensors_in
 def bits(tensor):
     if tensor is None:
         return None
-    values = tensor.detach().to_dense().cpu().contiguous().reshape(-1)
+    values = tensor.detach().to_dense().cpu().reshape(-1).clone()  # NumPy would stop it being resized
     return tensor.shape, tensor.dtype, tensor.requires_grad, values.view(torch.uint8).numpy().tobytes()
 
 

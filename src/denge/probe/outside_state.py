@@ -26,6 +26,7 @@ def keeping_outside_state(
     """
     saved = SavedState(model)
     with undoing() as undo:
+        undo(torch.set_grad_enabled, torch.is_grad_enabled())
         undo(saved.close)
         _find_outside_state(saved, model, batch, loss, step)
         saved.restore()

@@ -59,7 +59,7 @@ class SavedState:
                     self.add_tensor(table, on_write=True)
             # A lazy layer rewrites itself when it is filled, and has to stay as it has become.
             if not is_unfilled(module):
-                self.add(vars(module), type(module).forward)
+                self.add(vars(module), vars(type(module)).get("forward"))
             if isinstance(module, torch.jit.ScriptModule):
                 self.add(*module.parameters(), *module.buffers())
 
@@ -120,7 +120,7 @@ class SavedState:
             with suppress(NotImplementedError):  # SystemRandom has no state
                 self._restorers.append(_generator_restorer(value))
             return ()
-        if built_in_base(type(value)) is not None:
+        if built_in_base(value) is not None:
             return self._remember_contents(value)
         if type(value) is np.ndarray and value.flags.writeable:
             self._restorers.append(partial(np.copyto, value, value.copy()))

@@ -18,15 +18,21 @@ from denge._torch_private import (
     modes_restorer,
     opened,
     remove_global_hooks,
+    transform_is_active,
     view_base,
     without_function_modes,
+    without_transforms,
 )
 from denge._undo import undoing
 from denge.probe import operations
 from denge.probe.classify import classify
 from denge.probe.measurements import Kind, Op
 from denge.probe.operations import Call
+from denge.probe.transforms import as_plain_call, unwrapped
 from denge.probe.weight_use import WeightUse, weight_use
+
+# No subclass alters these calls, so they can be looked at after they have run.
+_SEEN_IN_TRANSFORMS = (Kind.WEIGHTED, Kind.ACTIVATION, Kind.SUM)
 
 
 class Tracer(TorchFunctionMode):
@@ -59,7 +65,7 @@ class Tracer(TorchFunctionMode):
             undo(modes_restorer())
             register_module_forward_pre_hook(self._enter)
             register_module_forward_hook(self._leave)
-            self.__enter__()
+            self.__enter__()  # type: ignore[no-untyped-call]
             yield
 
     def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
@@ -110,8 +116,24 @@ class Tracer(TorchFunctionMode):
         else:
             op.kind, op.unit_axis = Kind.WEIGHTED, use.output_axis
             self._attribute(op, self.largest_parameter(use.weight))
-        result = self.execute(call, op, use)
+        if (
+            transform_is_active()
+            and op.kind in _SEEN_IN_TRANSFORMS
+            and not (use and use.layout == "recurrent")
+        ):
+            result = self._execute_in_transform(call, op, use)
+        else:
+            result = self.execute(call, op, use)
         self._adopt(call, op, result)
+        return result
+
+    def _execute_in_transform(self, call: Call, op: Op, use: WeightUse | None) -> Any:
+        """Run the call, and then show it to `execute` on the tensors inside the transform."""
+        result = call.run()
+        one_weight = use is None or unwrapped(use.weight).shape == use.weight.shape  # not an ensemble's stack
+        with without_transforms():
+            if one_weight and (plain := as_plain_call(call, result)):
+                self.execute(plain, op, use and weight_use(plain, self.is_weight))
         return result
 
     def _differentiate(self, call: Call) -> Any:
@@ -158,7 +180,7 @@ class Tracer(TorchFunctionMode):
             op.unit_axis = inherited_axis(op, op.shape)
 
     def _write_through(self, view: Tensor, op: Op) -> None:
-        """Writing into a view changes the tensor behind it."""
+        """Record that a write into a view has changed the tensor behind it."""
         base = view_base(view)
         if base is not view and op.from_input:
             merged = self._new_op("setitem", Kind.OTHER, from_input=True)
@@ -207,7 +229,7 @@ class Tracer(TorchFunctionMode):
         op.requires_grad = tensor.requires_grad
 
     def _attribute(self, op: Op, parameter: str) -> None:
-        """Attention applies `out_proj.weight` without calling `out_proj`, but the layer is still that one."""
+        """Place the operation in the layer that owns its weight: attention never calls its `out_proj`."""
         owner = owner_path(parameter)
         if not op.path or owner.startswith(op.path + "."):
             op.path, op.module_type = owner, type(self.modules[owner]).__name__
@@ -257,7 +279,7 @@ def owner_path(parameter: str) -> str:
 
 
 def inherited_axis(op: Op, shape: tuple[int, ...]) -> int | None:
-    """The units stay on their axis through anything that keeps the axes in place."""
+    """The axis of the units, which stays the same through anything that keeps the axes in place."""
     if op.kind is Kind.RESHAPE and op.name not in operations.SAME_AXES:
         return None
     alike = (parent for parent in op.signals if len(parent.shape) == len(shape))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from denge.probe import operations
 from denge.probe.operations import Call
+from denge.probe.statistics import MOST_VALUES
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,11 +22,15 @@ class WeightUse:
     fan_out: float
     output_axis: int | None = -1
     stacked: int = 1
+    sparse: bool = False  # a table of which a step touches only the rows that `input` names
 
     @property
     def rows(self) -> Tensor:
-        """The weight with one unit along the first axis."""
-        return self.weight.detach().movedim(self.unit_axis, 0)
+        """The weight with one unit along the first axis. Of a large sparse table, only the part in use."""
+        weight = self.weight.detach()
+        if self.sparse and weight.numel() > MOST_VALUES and not self.input.is_nested:
+            weight = weight.index_select(0, self.input.unique())
+        return weight.movedim(self.unit_axis, 0)
 
 
 def weight_use(call: Call, is_weight: Callable[[Tensor], bool]) -> WeightUse | None:
@@ -68,7 +73,10 @@ def _convolution(call: Call, _: object) -> WeightUse:
 
 def _embedding(call: Call, _: object) -> WeightUse:
     weight = call.argument(1, "weight")
-    return WeightUse("embedding", call.argument(0, "input"), weight, (), 1, 1, weight.shape[-1])
+    sparse = call.argument(6 if call.name == "embedding" else 7, "sparse", default=False)
+    return WeightUse(
+        "embedding", call.argument(0, "input"), weight, (), 1, 1, weight.shape[-1], sparse=sparse
+    )
 
 
 def _product(call: Call, is_weight: Callable[[Tensor], bool]) -> WeightUse | None:

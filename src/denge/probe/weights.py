@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from denge._torch_private import view_base
 from denge.probe.deferred import DeferredValues
 from denge.probe.measurements import Parameter, Weights
-from denge.probe.statistics import norm_of, signature, widened
+from denge.probe.statistics import MOST_VALUES, norm_of, signature, widened
 from denge.probe.tracer import Tracer, owner_path
 from denge.probe.weight_use import WeightUse
 
@@ -70,7 +70,10 @@ def _copies(marks: np.ndarray) -> float:
 
 
 def _structure(products: np.ndarray, inputs_in_use: int) -> float:
-    """Mirrored pairs, and kernels with a centre alone, are ways to start and no sign of training."""
+    """How aligned the units are, with 1 for independent random weights.
+
+    Mirrored pairs, and kernels with a centre alone, are ways to start, and so are not counted.
+    """
     units = len(products)
     scaled = products / np.maximum(products.diagonal(), 1e-30)
     overlaps = scaled * scaled.T  # squared cosines
@@ -81,7 +84,7 @@ def _structure(products: np.ndarray, inputs_in_use: int) -> float:
 def measure_parameters(
     deferred: DeferredValues, parameters: Mapping[str, nn.Parameter], gradients: Mapping[str, Tensor | None]
 ) -> dict[str, Parameter]:
-    """The result fills when the ledger is fetched."""
+    """The size of each parameter and of its gradient. The result fills when `deferred` is fetched."""
     measured: dict[str, Parameter] = {}
 
     def measure(name: str, parameter: nn.Parameter) -> None:
@@ -90,9 +93,20 @@ def measure_parameters(
             measured[name] = Parameter(owner_path(name), shape, size, parameter.requires_grad, norm, gradient)
 
         gradient = gradients.get(name)
-        deferred.later(read, norm_of(parameter), *([] if gradient is None else [norm_of(gradient)]))
+        if gradient is None:
+            deferred.later(read, norm_of(parameter))
+        elif gradient.is_sparse and parameter.numel() > MOST_VALUES:
+            deferred.later(read, *_norms_from_used_rows(parameter, gradient.coalesce()))
+        else:
+            deferred.later(read, norm_of(parameter), norm_of(gradient))
 
     for name, parameter in parameters.items():
         if not nn.parameter.is_lazy(parameter):
             measure(name, parameter)
     return measured
+
+
+def _norms_from_used_rows(table: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """The norms of a table and its sparse gradient. The rows that the batch uses stand for them all."""
+    used = table.detach().index_select(0, gradient.indices()[0]) if len(gradient.values()) else table
+    return norm_of(used) * (len(table) / len(used)) ** 0.5, norm_of(gradient)

@@ -81,7 +81,7 @@ class Repairs:
     def new_starts(
         self, base: Candidate, restructure: bool, learning: Callable[[], bool]
     ) -> Iterator[Candidate]:
-        """`learning` tells whether any trial so far has learnt."""
+        """Yield candidates with new weights. `learning` tells whether any trial so far has learnt."""
         everything = self._untrained(base.model)
         faulty = self._faulty(base)
         mended = None

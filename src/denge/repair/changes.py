@@ -48,7 +48,7 @@ class Changes(list[Change]):
 
 
 def _runs(changes: list[Change]) -> list[tuple[tuple[str, bool], list[Change]]]:
-    """Changes with the same treatment go together, where the first of them stands."""
+    """Group the changes by treatment, in the order in which each treatment first appears."""
     order = {key: index for index, key in enumerate(dict.fromkeys(map(_treatment, changes)))}
     ranked = sorted(changes, key=lambda change: order[_treatment(change)])
     return [(key, list(run)) for key, run in groupby(ranked, _treatment)]

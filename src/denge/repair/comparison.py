@@ -30,7 +30,7 @@ class TrialComparison:
 
     @property
     def scorer(self) -> TrialScorer:
-        """A broken model may start far above guessing, and falling back to it is no learning."""
+        """A scorer against the lowest loss of guessing, since a broken model may start far above it."""
         return TrialScorer(min(self._guesses, default=math.inf))
 
     def any_learnt(self) -> bool:
@@ -39,7 +39,7 @@ class TrialComparison:
     def choose(
         self, as_is: Candidate, base: Candidate, repairs: Iterable[Candidate]
     ) -> tuple[Candidate, Trial]:
-        """`base` has what is plainly wrong mended, so it stands unless it does clearly worse."""
+        """The best candidate and its trial. `base`, with its settings mended, stands unless clearly worse."""
         self._own_rate = self.learning_rate = float(
             self._runner.optimizer_of(as_is.model).param_groups[0]["lr"]
         )
@@ -62,14 +62,14 @@ class TrialComparison:
         return best, best_trial
 
     def _settled(self, best: Candidate, trial: Trial) -> bool:
-        """A fault in the source does not prolong the search, and one that spoils the trials ends it."""
+        """Whether the search can end: it has got far enough, or a fault in the source spoils the trials."""
         if best.mendable:
             return False
         hopeless = any(f.severity == "error" or f.rule == "no-gradient" for f in best.faults)
         return hopeless or self.scorer.progress(trial) >= (ENOUGH if best.code else WELL)
 
     def _beats(self, candidate: Candidate, trial: Trial, other: Trial) -> bool:
-        """Earlier candidates are smaller repairs, so a later one has to be clearly better or sounder."""
+        """Whether this trial is clearly better or sounder than that of an earlier, smaller repair."""
         if self.scorer.clearly_better(other, trial):
             return False
         sounder = trial.faults < other.faults and not candidate.last_resort

@@ -32,7 +32,7 @@ def draw(shape: torch.Size, how: Draw, generator: torch.Generator, device: torch
 
 
 def _matrix(rows: int, columns: int, how: Draw, generator: torch.Generator, device: torch.device) -> Tensor:
-    """A unit left over from an odd width gets weights of its own, and starts unheard by the next layer."""
+    """An orthogonal matrix, paired as `how` asks. An odd unit left over starts unused by the next layer."""
     inputs = how.paired_inputs
     free_rows = (rows + 1) // 2 if how.paired_units else rows
     free_columns = columns // inputs * (inputs // 2) if inputs else columns

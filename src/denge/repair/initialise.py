@@ -89,9 +89,8 @@ def initialise(task: Task, scheme: str, chosen: set[str]) -> Changes:
                 written.setdefault(name, words)
         written = {name: words for name, words in written.items() if name in writable}
         sandbox.saved.release(parameters[name] for name in written)
-    with torch.no_grad():
-        for norm in norms:
-            getattr(model.get_submodule(norm.op.path), "reset_running_stats", lambda: None)()
+    for norm in norms:
+        getattr(model.get_submodule(norm.op.path), "reset_running_stats", lambda: None)()
     refresh_cached_weights(model)
     return _list_changes(parameters, found, written, chosen)
 

@@ -46,7 +46,7 @@ class Repair:
         return self._view("model.load_state_dict(repair.model.state_dict())")
 
     def _view(self, loading: str | None) -> RenderableType:
-        """`loading` is the line of code that loads the repaired values."""
+        """The printed result. `loading` is the line of code that loads the repaired values."""
         parts: list[RenderableType] = [text(f"{self.before.model}: {self._headline()}", "bold")]
         parts += [*paragraphs(f"Before: {_faults(self.before)}\nAfter: {_faults(self.after)}"), ""]
         parts += [self._trial_table(), *paragraphs(" ".join(self._remarks()))]

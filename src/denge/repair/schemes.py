@@ -47,7 +47,7 @@ def require_scheme(scheme: str) -> None:
 
 
 def plan_for(scheme: str, found: WeightsInUse, sites: list[LayerSite]) -> Plan:
-    """`sites` are the layers that may be written."""
+    """How each of `sites`, the layers that may be written, starts under the scheme."""
     tied = any(len({op.weights.layout for op in site.calls if op.weights}) > 1 for site in found.sites)
     plan = Plan({site: _plain_start(scheme, found, site, tied) for site in sites})
     depth = max(fewest_layers(found.run).values(), default=0)
@@ -85,7 +85,7 @@ def _plain_start(scheme: str, found: WeightsInUse, site: LayerSite, tied: bool) 
 
 
 def _factor_after(found: WeightsInUse, site: LayerSite) -> float:
-    """A plain number between a layer and its activation, as in sin(30x), belongs to the layer."""
+    """The plain factor between a layer and its activation, as the 30 in sin(30x), or else 1."""
     activation = activation_fed(found.run, site.op)
     op = activation.signals[0] if activation and activation.name != "mul" else site.op
     scaled = op.name in operations.PRODUCTS and op.signals == [site.op]
@@ -98,7 +98,7 @@ def _function(found: WeightsInUse, site: LayerSite) -> str | None:
 
 
 def _feeds_itself(site: LayerSite) -> bool:
-    """A scale fitted to the first turn of a loop would compound over the others."""
+    """Whether the layer runs in a loop, where a scale fitted to the first turn would compound."""
     return len(site.calls) > 1 and site.op in ancestors([site.calls[-1]])
 
 
@@ -107,7 +107,7 @@ def _sites_of(plan: Plan, ops: set[Op]) -> list[LayerSite]:
 
 
 def _pair(plan: Plan, found: WeightsInUse, *, sigmoids: bool) -> None:
-    """For a ReLU and its like, f(x) − f(−x) is x. For a sigmoid it is a tanh, free of the constant ½."""
+    """Start units in ± pairs. For a ReLU, f(x) − f(−x) is x; for a sigmoid, a tanh free of the ½."""
     free = {
         site.op: site
         for site in plan.layers
@@ -127,7 +127,7 @@ def _pair(plan: Plan, found: WeightsInUse, *, sigmoids: bool) -> None:
 
 
 def _suit_bounded_functions(plan: Plan, found: WeightsInUse, depth: int) -> None:
-    """Each tanh with inputs of std s multiplies the gradient's variance by about 1 + 4s⁴/3."""
+    """Scale down the inputs of tanh layers: at std s, each grows the gradient's variance by 4s⁴/3."""
     std = min((0.75 / max(depth, 1)) ** 0.25, 1.0)
     for site, start in plan.layers.items():
         function = _function(found, site)

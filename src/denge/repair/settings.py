@@ -25,7 +25,7 @@ def places(finding: Finding) -> tuple[str, ...]:
 
 
 def mend_settings(model: nn.Module, faults: Iterable[Finding], free: set[str]) -> Iterator[Change]:
-    """No state_dict holds these, so each change reads as an edit to the source."""
+    """Set momenta and dropout rates. No state_dict holds these, so each reads as an edit to the source."""
     for finding in faults:
         for path in filter(free.__contains__, places(finding)):
             module = model.get_submodule(path)
@@ -40,7 +40,7 @@ def mend_settings(model: nn.Module, faults: Iterable[Finding], free: set[str]) -
 
 
 def remeasure_statistics(model: nn.Module, runner: TrialRunner, free: set[str]) -> list[Change]:
-    """A plain average over a few batches, with the rest of the model as it is in eval mode."""
+    """Set running statistics to their average over a few batches, with the rest in eval mode."""
     norms = {
         path: module
         for path, module in model.named_modules()

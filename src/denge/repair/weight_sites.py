@@ -36,7 +36,7 @@ class WeightSite:
 
 
 def find_weight_site(tracer: Tracer, weight: Tensor) -> WeightSite | None:
-    """`None` where the way from the parameters to `weight` cannot be undone."""
+    """How to write `weight`. `None` where the way to it from the parameters cannot be undone."""
     whole = weight if isinstance(weight, nn.Parameter) else view_base(weight)
     op = tracer.op_of(whole)
     if op is None or weight.layout is not torch.strided or not weight.is_floating_point():
@@ -105,7 +105,7 @@ def _parametrised(tracer: Tracer, names: tuple[str, ...], shape: torch.Size) -> 
 
 
 def refresh_cached_weights(model: nn.Module) -> None:
-    """The old weight norm and pruning keep a computed weight until the next forward pass."""
+    """Recompute the weights that the old weight norm and pruning keep until the next forward pass."""
     for module in model.modules():
         for hook in forward_pre_hooks(module):
             if isinstance(hook, WeightNorm | BasePruningMethod):

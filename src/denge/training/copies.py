@@ -35,7 +35,7 @@ def copy_model(model: Model) -> Model:
 def _copy_by_hand(tensor: Tensor) -> Tensor | None:
     """A copy of a tensor that `deepcopy` refuses, and `None` for any other."""
     if isinstance(tensor, nn.UninitializedBuffer):
-        return nn.UninitializedBuffer(tensor.requires_grad, tensor.device, tensor.dtype)
+        return type(tensor)(tensor.requires_grad, tensor.device, tensor.dtype)  # type: ignore[arg-type]
     if isinstance(tensor, nn.Parameter):
         return None
     # Legacy weight_norm, pruning and cached activations leave computed tensors.

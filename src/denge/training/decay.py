@@ -67,17 +67,17 @@ def _layer_weights(layer: nn.Module) -> Iterator[Tensor]:
 
 
 def _is_matrix(parameter: Tensor) -> bool:
-    """Hand-written norms shape their scale for broadcasting, as in (1, C, 1, 1): that is still a vector."""
+    """Whether two axes are longer than one. A hand-written norm's (1, C, 1, 1) scale is a vector."""
     return sum(size > 1 for size in parameter.shape) >= 2
 
 
 def _is_single_output(parameter: Tensor, following: Tensor | None) -> bool:
-    """A row or column followed by a one-element bias is the weight of a layer with one output."""
+    """Whether this is the weight of a layer with one output: a row or column before a one-element bias."""
     return parameter.dim() == 2 and parameter.numel() > 1 and following is not None and following.numel() == 1
 
 
 def _normalises_several_axes(module: nn.Module, own: list[nn.Parameter]) -> bool:
-    """A layer norm over (C, H, W) has a scale and a shift that look like matrices."""
+    """Whether this is a norm whose scale and shift look like matrices, as over (C, H, W)."""
     if hasattr(module, "normalized_shape") and not any(module.children()):
         return True
     has_epsilon = any(isinstance(getattr(module, name, None), float) for name in _EPSILON_ATTRIBUTES)

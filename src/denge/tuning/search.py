@@ -1,9 +1,10 @@
-"""The search."""
+"""tune(): the search for the learning rate, weight decay and dropout rates."""
 
 import hashlib
 import math
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
@@ -64,14 +65,15 @@ def tune(
         raise DengeError("train and validation are the same data, which hides overfitting. Hold some out.")
     with seeded(0, train, validation):
         sample, batch = first_batch(validation, name="validation"), first_batch(train, name="train")
-    with seeded(seed, train, validation), keeping_outside_state(model, batch, loss, step) as reset:
-        problem = Problem(model, train, validation, loss, step, optimizer, epochs, patience, seed, reset)
+    problem = Problem(model, train, validation, loss, step, optimizer, epochs, patience, seed)
+    with seeded(seed, train, validation):
         space, identity = _describe(problem, sample)
         with (
+            keeping_outside_state(model, batch, loss, step) as reset,
             open_study(storage, study, identity) as stored,
             progress_bar("baseline", trials, shown=progress) as bar,
         ):
-            return _search(problem, space, stored, trials, bar.show)
+            return _search(replace(problem, reset_outside_state=reset), space, stored, trials, bar.show)
 
 
 def _describe(problem: Problem, sample: Any) -> tuple[Space, dict[str, Any]]:

@@ -56,7 +56,7 @@ class Space:
 
 
 def space_of(model: nn.Module, optimizer: Optimizer) -> Space:
-    """Dropout layers that were written with one rate keep one rate."""
+    """The settings to search. Dropout layers that were written with one rate keep one rate."""
     rates = {path: float(getattr(module, attribute)) for path, module, attribute in _dropout_layers(model)}
     by_rate: dict[float, list[str]] = {}
     for path, rate in rates.items():

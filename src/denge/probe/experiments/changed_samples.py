@@ -13,7 +13,7 @@ from denge.probe.measurements import Kind, Leak, Op, Pass
 from denge.probe.operations import Call
 from denge.probe.sandbox import Sandbox
 from denge.probe.statistics import measurable, widened
-from denge.probe.tracer import Tracer
+from denge.probe.tracer import ModuleTracer, Tracer
 from denge.probe.weight_use import WeightUse
 from denge.training.seeding import seeded
 
@@ -63,7 +63,7 @@ def find_leak(sandbox: Sandbox, first: Pass) -> Leak | Skipped | None:
     if not tensors:
         return _skip("the model was not called with a batch of tensors")
     try:
-        before = _outputs(sandbox, Tracer(sandbox.task.model), inputs)
+        before = _outputs(sandbox, ModuleTracer(sandbox.task.model), inputs)
         axes = _batch_axes(tensors[0], before)
         if not axes:
             return _skip("no axis of the input could be matched to the output as a batch of two or more")
@@ -78,7 +78,12 @@ def find_leak(sandbox: Sandbox, first: Pass) -> Leak | Skipped | None:
         if _may_be_a_graph(first, tensors, before, axis, size):
             return _skip("the batch axis is uncertain: the rows may be the nodes of a graph, or be compared")
         if not _move(
-            sandbox, inputs, _outputs(sandbox, Tracer(sandbox.task.model), inputs, inputs), axis, size, inputs
+            sandbox,
+            inputs,
+            _outputs(sandbox, ModuleTracer(sandbox.task.model), inputs, inputs),
+            axis,
+            size,
+            inputs,
         ):
             return None  # the model initialises itself from the first batch that it sees
         op = _locate(sandbox, inputs, axis, size)
@@ -107,7 +112,7 @@ def _model_inputs(sandbox: Sandbox) -> Any:
 
     sandbox.reset()
     with sandbox.task.model.register_forward_pre_hook(keep, with_kwargs=True):
-        sandbox.loss(Tracer(sandbox.task.model))
+        sandbox.loss(ModuleTracer(sandbox.task.model))
     return calls[0] if calls else None
 
 
@@ -120,7 +125,7 @@ def _outputs(sandbox: Sandbox, tracer: Tracer, inputs: Any, primer: Any = None) 
     sandbox.reset(training=primer is not None)
     with seeded(sandbox.task.seed), torch.set_grad_enabled(sandbox.needs_gradients):
         if primer is not None:
-            sandbox.forward(Tracer(sandbox.task.model), primer)
+            sandbox.forward(ModuleTracer(sandbox.task.model), primer)
             sandbox.task.model.eval()
         output = sandbox.forward(tracer, inputs)
     # The first tensor with a batch is the prediction; those after it are states and extras.
@@ -173,7 +178,7 @@ def _move(
     pairs = zip(tensors_in(inputs), tensors_in(changed), strict=True)
     if all(old is new or torch.equal(old, new) for old, new in pairs):
         return None
-    after = _outputs(sandbox, Tracer(sandbox.task.model), changed, primer)
+    after = _outputs(sandbox, ModuleTracer(sandbox.task.model), changed, primer)
     if after[0].shape != before[0].shape:
         return 0.0
     output_axis = _output_axis(before, axis, size) or 0
@@ -223,7 +228,7 @@ def _locate(sandbox: Sandbox, inputs: Any, axis: int, size: int) -> Op:
 
 
 def _unseen_mixer(op: Op, sums: _SampleSums) -> Op | None:
-    """Attention moves the samples off the leading axes, so the leak it makes shows only further on."""
+    """The attention or recurrence before `op`. It moves the samples' axis, so its leak shows later."""
     while op.signals and (op.signals[-1].kind is Kind.RESHAPE or not sums.sums.get(op.signals[-1].key)):
         op = op.signals[-1]
         if op.name in _SEQUENCE_OPERATIONS:
