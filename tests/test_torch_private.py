@@ -66,6 +66,8 @@ def test_a_copy_on_write_parts_from_its_original_and_leaves_it_in_place():
     del unused
     assert written.sum() == 4 and original.sum() == 0 and original.data_ptr() == address
     assert private.copy_on_write(torch.from_numpy(np.zeros(4))) is None
+    original.numpy()
+    assert private.copy_on_write(original) is None
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")

@@ -47,11 +47,12 @@ def inside_transform(tensor: Tensor) -> bool:
 
 def copy_on_write(tensor: Tensor) -> Tensor | None:
     """A copy that shares the tensor's memory until it is written. `None` where PyTorch cannot make one."""
-    if type(tensor) is not Tensor or not tensor.is_cpu:
+    # A storage that NumPy has a view of cannot be resized, and must not move either.
+    if type(tensor) is not Tensor or not tensor.is_cpu or not tensor.untyped_storage().resizable():
         return None
     try:
         return torch._lazy_clone(tensor)
-    except RuntimeError:  # the memory is NumPy's, a file's, or shared with another process
+    except RuntimeError:  # the memory is a file's, or shared with another process
         return None
 
 

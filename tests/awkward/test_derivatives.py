@@ -89,7 +89,8 @@ each_design = pytest.mark.parametrize(
 
 
 def batches(count):
-    return [(x, 0.2 * x[:, :1] * torch.eye(16)[0] + 0.1) for x in torch.randn(count, 32, 16)]
+    """The targets are the slope of a function, so that every design can fit them."""
+    return [(x, (x.sum(1, keepdim=True) / 4).tanh().expand_as(x) / 2) for x in torch.randn(count, 32, 16)]
 
 
 @each_design
@@ -112,8 +113,8 @@ def test_init_sets_every_layer(design):
 @each_design
 def test_fix_repairs_a_bad_start(design):
     model, how = design(FAR_TOO_SMALL)
-    sgd = lambda parameters: torch.optim.SGD(parameters, lr=0.05, momentum=0.9)
-    repair = denge.fix(model, batches(8), optimizer=sgd, steps=600, progress=False, **how)
+    sgd = lambda parameters: torch.optim.SGD(parameters, lr=0.3, momentum=0.9)
+    repair = denge.fix(model, batches(8), optimizer=sgd, steps=400, progress=False, **how)
     assert not repair.before.ok and repair.changes and repair.learns and repair.after.ok, repair
 
 

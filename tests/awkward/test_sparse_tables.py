@@ -44,5 +44,7 @@ def test_a_table_that_the_forward_pass_rewrites_is_restored(shared):
 def test_init_writes_the_table():
     model = model_with()
     nn.init.zeros_(model[0].weight)
+    address = model[0].weight.data_ptr()
     denge.init_(model, batch()[0])
+    assert model[0].weight.data_ptr() == address
     assert model[0].weight.std().item() == pytest.approx(1, rel=0.01)

@@ -253,7 +253,7 @@ def with_nan(position):
         (lambda model: {"loss": None}, "no loss to train on"),
         (lambda model: {"loss": lambda o, t: F.cross_entropy(o, t) + model[0].weight.sum()}, "step="),
         (lambda model: {"keep": ["nowhere"]}, "not a module"),
-        (lambda model: {"steps": 0}, "no room"),
+        (lambda model: {"steps": 0}, "steps is 0"),
         (lambda model: setattr(model, "lock", threading.Lock()) or {}, "cannot be copied"),
     ],
 )

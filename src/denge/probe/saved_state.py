@@ -19,6 +19,7 @@ from denge._containers import attributes_of, built_in_base, instance_dict, items
 from denge._torch_private import copy_on_write
 from denge._undo import undoing
 
+LARGE_TABLE = 2**20  # values; a smaller table is copied in under a millisecond
 _IMMUTABLE = frozenset({int, float, bool, str, type(None)})
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 # An object that holds one of these is shared with another thread or with a file, which cannot go back.
@@ -56,7 +57,7 @@ class SavedState:
             if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.sparse:
                 # A step touches a few rows of such a table, and copying it all would cost hundreds of steps.
                 for table in module.parameters(recurse=False):
-                    self.add_tensor(table, on_write=True)
+                    self.add_tensor(table, on_write=table.numel() > LARGE_TABLE)
             # A lazy layer rewrites itself when it is filled, and has to stay as it has become.
             if not is_unfilled(module):
                 self.add(vars(module), vars(type(module)).get("forward"))
@@ -93,7 +94,9 @@ class SavedState:
     def release(self, tensors: Iterable[Tensor]) -> None:
         """Let these tensors keep the values that they now have."""
         for tensor in tensors:
-            self._tensors.pop(id(tensor), None)
+            saved = self._tensors.pop(id(tensor), None)
+            if saved is not None and saved.values is None:
+                tensor.data = saved.data.copy_(tensor.data)
 
     def restore(self) -> None:
         """Put back every value. Gradients stay cleared until `close`."""

@@ -91,7 +91,7 @@ def train_ensemble(
         trained.append(train_stack(stack, features, wanted.to(device), split, epochs, batches))
         on_fold()
 
-    val_losses = torch.stack([fold.val_losses for fold in trained]).mean(0).double()
+    val_losses = torch.stack([fold.val_losses for fold in trained]).mean(0).cpu().double()
     scores = (val_losses.sqrt() * scale if is_regression else val_losses).tolist()
     best_epochs = torch.stack([fold.epochs for fold in trained]).float().mean(0).tolist()
     ranking = val_losses.argsort(stable=True).tolist()

@@ -33,7 +33,7 @@ OPEN_ATTEMPTS = 5
 def open_study(
     storage: str | os.PathLike[str] | None, name: str, identity: dict[str, Any]
 ) -> Iterator[optuna.Study]:
-    """Create or resume a study. `identity` describes the search, so that another is not resumed by mistake."""
+    """Create or resume a study. `identity` describes the search, so that no other is resumed by mistake."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     database = None
