@@ -103,6 +103,24 @@ def test_check_passes_a_sound_one_and_sees_its_layers(design):
     assert len(report.layers) == sum(isinstance(module, nn.Linear) for module in model.modules())
 
 
+def test_the_models_own_derivative_is_not_taken_for_the_loss_gradient():
+    model, how = slope_by_autograd(SOUND)
+    model.energy = nn.Sequential(dense(), nn.Tanh(), nn.Linear(64, 1, bias=False))
+    x = torch.randn(32, 64)
+    assert denge.check(model, x, -x, **how).ok
+
+
+def test_init_takes_a_forward_that_calls_backward():
+    def forward(net, x):
+        x = x.detach().requires_grad_()
+        net.body(x).sum().backward(inputs=[x])
+        return net.body(x + 0.01 * x.grad.sign())
+
+    assert all(
+        change.changed for change in denge.init_(Net(forward, body=stack(SOUND, 4)), torch.randn(32, 16))
+    )
+
+
 @each_design
 def test_init_sets_every_layer(design):
     model, _ = design(FAR_TOO_SMALL)

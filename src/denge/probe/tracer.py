@@ -28,7 +28,7 @@ from denge.probe import operations
 from denge.probe.classify import classify
 from denge.probe.measurements import Kind, Op
 from denge.probe.operations import Call
-from denge.probe.transforms import as_plain_call, unwrapped
+from denge.probe.transforms import as_plain_call, can_unwrap
 from denge.probe.weight_use import WeightUse, weight_use
 
 # No subclass alters these calls, so they can be looked at after they have run.
@@ -52,6 +52,7 @@ class Tracer(TorchFunctionMode):
         self._paths = {id(module): path for path, module in self.modules.items()}
         self._names = {id(parameter): name for name, parameter in self.parameters.items()}
         self._made_by: dict[int, tuple[weakref.ref[Tensor], Op]] = {}
+        self._gradients: dict[Op, Tensor] = {}  # the norm at each operation, where a subclass hooks it
         self._calls: Counter[tuple[str, str]] = Counter()
         self._stack: list[tuple[nn.Module, str | None]] = []
         self._thread = threading.get_ident()
@@ -102,6 +103,7 @@ class Tracer(TorchFunctionMode):
         call = operations.intercepted(func, args, kwargs or {})
         if kwargs and kwargs.get("generator") is not None:
             self.on_generator(kwargs["generator"])
+        self.differentiates |= func is torch.autograd.grad or call.name == "backward"
         if func is torch.autograd.grad:
             return self._differentiate(call)
         if call.name in operations.QUERIES:
@@ -116,11 +118,7 @@ class Tracer(TorchFunctionMode):
         else:
             op.kind, op.unit_axis = Kind.WEIGHTED, use.output_axis
             self._attribute(op, self.largest_parameter(use.weight))
-        if (
-            transform_is_active()
-            and op.kind in _SEEN_IN_TRANSFORMS
-            and not (use and use.layout == "recurrent")
-        ):
+        if transform_is_active() and op.kind in _SEEN_IN_TRANSFORMS and can_unwrap(call, use):
             result = self._execute_in_transform(call, op, use)
         else:
             result = self.execute(call, op, use)
@@ -130,19 +128,18 @@ class Tracer(TorchFunctionMode):
     def _execute_in_transform(self, call: Call, op: Op, use: WeightUse | None) -> Any:
         """Run the call, and then show it to `execute` on the tensors inside the transform."""
         result = call.run()
-        one_weight = use is None or unwrapped(use.weight).shape == use.weight.shape  # not an ensemble's stack
         with without_transforms():
-            if one_weight and (plain := as_plain_call(call, result)):
-                self.execute(plain, op, use and weight_use(plain, self.is_weight))
+            plain = as_plain_call(call, result)
+            self.execute(plain, op, use and weight_use(plain, self.is_weight))
         return result
 
     def _differentiate(self, call: Call) -> Any:
         """Run `autograd.grad`. A slope along the input is a signal; one along a weight only adapts it."""
-        self.differentiates = True
         parents = tuple(self._source(tensor) for tensor in tensors_in(call.argument(0, "outputs")))
         op = self._new_op("derivative", Kind.OTHER, any(parent.from_input for parent in parents))
         op.parents, op.grad_enabled = parents, torch.is_grad_enabled()
         slopes = self.execute(call, op, None)
+        self._gradients.clear()  # what the hooks have just seen is not the loss's gradient
         for variable, slope in zip(tensors_in(call.argument(1, "inputs")), slopes, strict=False):
             if slope is not None:
                 adapts = self.is_weight(variable)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from denge._batches import map_tensors, tensors_in
 from denge.probe.operations import Call
+from denge.probe.weight_use import WeightUse
 
 MOST_MAPPED_AXES = 3  # (samples, positions, units); with more, the axis of the channels is not known
 
@@ -17,13 +18,16 @@ def unwrapped(value: Any) -> Any:
     return map_tensors(torch.func.debug_unwrap, value)
 
 
-def as_plain_call(call: Call, result: Any) -> Call | None:
-    """A finished call, on plain tensors. Running it only returns its result.
+def can_unwrap(call: Call, use: WeightUse | None) -> bool:
+    """Whether the units' axis is known on the plain tensors, and any weight is one and not an ensemble's."""
+    one_weight = use is None or (
+        use.layout != "recurrent" and unwrapped(use.weight).dim() == use.weight.dim()
+    )
+    return one_weight and all(map(_keeps_its_axes, tensors_in((call.args, call.kwargs))))
 
-    `None` where `vmap` leaves it unclear which axis holds the units.
-    """
-    if not all(map(_keeps_its_axes, tensors_in((call.args, call.kwargs, result)))):
-        return None
+
+def as_plain_call(call: Call, result: Any) -> Call:
+    """A finished call, on plain tensors. Running it only returns its result."""
     plain = unwrapped(result)
     return replace(
         call, function=lambda *_, **__: plain, args=unwrapped(call.args), kwargs=unwrapped(call.kwargs)
