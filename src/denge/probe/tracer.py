@@ -12,13 +12,27 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from denge._batches import tensors_in
-from denge._torch_private import opened, view_base
+from denge._batches import output_tensors, tensors_in
+from denge._torch_private import (
+    inside_transform,
+    modes_restorer,
+    opened,
+    remove_global_hooks,
+    transform_is_active,
+    view_base,
+    without_function_modes,
+    without_transforms,
+)
+from denge._undo import undoing
 from denge.probe import operations
 from denge.probe.classify import classify
 from denge.probe.measurements import Kind, Op
 from denge.probe.operations import Call
+from denge.probe.transforms import as_plain_call, can_unwrap
 from denge.probe.weight_use import WeightUse, weight_use
+
+# No subclass alters these calls, so they can be looked at after they have run.
+_SEEN_IN_TRANSFORMS = (Kind.WEIGHTED, Kind.ACTIVATION, Kind.SUM)
 
 
 class Tracer(TorchFunctionMode):
@@ -32,10 +46,13 @@ class Tracer(TorchFunctionMode):
         self.ops: list[Op] = []
         self.outputs: list[Op] = []
         self.on_foreign_module: Callable[[nn.Module], None] = lambda module: None
+        self.on_generator: Callable[[torch.Generator], None] = lambda generator: None
+        self.differentiates = False  # the code takes derivatives itself, so it cannot run under no_grad
         self.unlisted: list[tuple[Op, Tensor, str | None]] = []  # tensors that want gradient but are not ours
         self._paths = {id(module): path for path, module in self.modules.items()}
         self._names = {id(parameter): name for name, parameter in self.parameters.items()}
         self._made_by: dict[int, tuple[weakref.ref[Tensor], Op]] = {}
+        self._gradients: dict[Op, Tensor] = {}  # the norm at each operation, where a subclass hooks it
         self._calls: Counter[tuple[str, str]] = Counter()
         self._stack: list[tuple[nn.Module, str | None]] = []
         self._thread = threading.get_ident()
@@ -44,7 +61,12 @@ class Tracer(TorchFunctionMode):
     def tracing(self) -> Iterator[None]:
         # Global hooks also see modules that the model does not list, and leave nothing on the model.
         self._thread = threading.get_ident()
-        with register_module_forward_pre_hook(self._enter), register_module_forward_hook(self._leave), self:
+        with undoing() as undo:
+            undo(remove_global_hooks, self._enter, self._leave)
+            undo(modes_restorer())
+            register_module_forward_pre_hook(self._enter)
+            register_module_forward_hook(self._leave)
+            self.__enter__()  # type: ignore[no-untyped-call]
             yield
 
     def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
@@ -58,7 +80,11 @@ class Tracer(TorchFunctionMode):
 
     def op_of(self, tensor: Tensor) -> Op | None:
         entry = self._made_by.get(id(tensor))
-        return entry[1] if entry and entry[0]() is tensor else None
+        if entry and entry[0]() is tensor:
+            return entry[1]
+        return (
+            self.op_of(torch.func.debug_unwrap(tensor, recurse=False)) if inside_transform(tensor) else None
+        )
 
     def mark_inputs(self, inputs: Any) -> None:
         for tensor in tensors_in(inputs):
@@ -75,6 +101,11 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = operations.intercepted(func, args, kwargs or {})
+        if kwargs and kwargs.get("generator") is not None:
+            self.on_generator(kwargs["generator"])
+        self.differentiates |= func is torch.autograd.grad or call.name == "backward"
+        if func is torch.autograd.grad:
+            return self._differentiate(call)
         if call.name in operations.QUERIES:
             return call.run()
         if call.name == "multi_head_attention_forward":
@@ -87,9 +118,33 @@ class Tracer(TorchFunctionMode):
         else:
             op.kind, op.unit_axis = Kind.WEIGHTED, use.output_axis
             self._attribute(op, self.largest_parameter(use.weight))
-        result = self.execute(call, op, use)
+        if transform_is_active() and op.kind in _SEEN_IN_TRANSFORMS and can_unwrap(call, use):
+            result = self._execute_in_transform(call, op, use)
+        else:
+            result = self.execute(call, op, use)
         self._adopt(call, op, result)
         return result
+
+    def _execute_in_transform(self, call: Call, op: Op, use: WeightUse | None) -> Any:
+        """Run the call, and then show it to `execute` on the tensors inside the transform."""
+        result = call.run()
+        with without_transforms():
+            plain = as_plain_call(call, result)
+            self.execute(plain, op, use and weight_use(plain, self.is_weight))
+        return result
+
+    def _differentiate(self, call: Call) -> Any:
+        """Run `autograd.grad`. A slope along the input is a signal; one along a weight only adapts it."""
+        parents = tuple(self._source(tensor) for tensor in tensors_in(call.argument(0, "outputs")))
+        op = self._new_op("derivative", Kind.OTHER, any(parent.from_input for parent in parents))
+        op.parents, op.grad_enabled = parents, torch.is_grad_enabled()
+        slopes = self.execute(call, op, None)
+        self._gradients.clear()  # what the hooks have just seen is not the loss's gradient
+        for variable, slope in zip(tensors_in(call.argument(1, "inputs")), slopes, strict=False):
+            if slope is not None:
+                adapts = self.is_weight(variable)
+                self._bind(slope, self._new_op("gradient", Kind.OTHER, from_input=False) if adapts else op)
+        return slopes
 
     def _derive(self, call: Call) -> Op:
         if call.name in operations.SHAPED_LIKE:
@@ -122,7 +177,7 @@ class Tracer(TorchFunctionMode):
             op.unit_axis = inherited_axis(op, op.shape)
 
     def _write_through(self, view: Tensor, op: Op) -> None:
-        """Writing into a view changes the tensor behind it."""
+        """Record that a write into a view has changed the tensor behind it."""
         base = view_base(view)
         if base is not view and op.from_input:
             merged = self._new_op("setitem", Kind.OTHER, from_input=True)
@@ -134,6 +189,8 @@ class Tracer(TorchFunctionMode):
         op = self.op_of(tensor)
         if op is not None:
             return op
+        if inside_transform(tensor):  # torch.func has wrapped an input or a weight, out of sight
+            return self._source(torch.func.debug_unwrap(tensor, recurse=False))
         name = self._names.get(id(tensor))
         if name is None and tensor.grad_fn is not None and not self._is_attribute(tensor):
             op = self._new_op("unseen code", Kind.OPAQUE, from_input=True)
@@ -163,11 +220,13 @@ class Tracer(TorchFunctionMode):
 
     def _bind(self, tensor: Tensor, op: Op) -> None:
         self._made_by[id(tensor)] = (weakref.ref(tensor), op)
+        if inside_transform(tensor):  # what the transform returns is the tensor inside
+            self._bind(torch.func.debug_unwrap(tensor, recurse=False), op)
         op.shape = () if tensor.is_nested else tuple(tensor.shape)
         op.requires_grad = tensor.requires_grad
 
     def _attribute(self, op: Op, parameter: str) -> None:
-        """Attention applies `out_proj.weight` without calling `out_proj`, but the layer is still that one."""
+        """Place the operation in the layer that owns its weight: attention never calls its `out_proj`."""
         owner = owner_path(parameter)
         if not op.path or owner.startswith(op.path + "."):
             op.path, op.module_type = owner, type(self.modules[owner]).__name__
@@ -177,7 +236,8 @@ class Tracer(TorchFunctionMode):
             return
         path = self._paths.get(id(module))
         if path is None:
-            self.on_foreign_module(module)
+            with without_function_modes():
+                self.on_foreign_module(module)
         elif self.path is None:
             self.mark_inputs(args)  # a step may hand the model tensors of its own, such as noise
         self._stack.append((module, self.path if path is None else path))
@@ -191,7 +251,7 @@ class Tracer(TorchFunctionMode):
             self._bridge(module, args, output)
         self._stack.pop()
         if self.path is None and id(module) in self._paths:
-            self.outputs += [op for tensor in tensors_in(output) if (op := self.op_of(tensor))]
+            self.outputs += [op for tensor in output_tensors(output) if (op := self.op_of(tensor))]
 
     def _bridge(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
         parents = tuple(op for tensor in tensors_in(args) if (op := self.op_of(tensor)))
@@ -201,13 +261,22 @@ class Tracer(TorchFunctionMode):
             self._bind(tensor, op)
 
 
+class ModuleTracer(Tracer):
+    """Knows which module runs, but leaves the operations alone: an unfilled parameter has no shape."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if kwargs and kwargs.get("generator") is not None:
+            self.on_generator(kwargs["generator"])
+        return func(*args, **(kwargs or {}))
+
+
 def owner_path(parameter: str) -> str:
     """The path of the layer that a parameter belongs to."""
     return f".{parameter}".rpartition(".")[0].partition(".parametrizations.")[0][1:]
 
 
 def inherited_axis(op: Op, shape: tuple[int, ...]) -> int | None:
-    """The units stay on their axis through anything that keeps the axes in place."""
+    """The axis of the units, which stays the same through anything that keeps the axes in place."""
     if op.kind is Kind.RESHAPE and op.name not in operations.SAME_AXES:
         return None
     alike = (parent for parent in op.signals if len(parent.shape) == len(shape))

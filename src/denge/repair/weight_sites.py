@@ -36,7 +36,7 @@ class WeightSite:
 
 
 def find_weight_site(tracer: Tracer, weight: Tensor) -> WeightSite | None:
-    """`None` where the way from the parameters to `weight` cannot be undone."""
+    """How to write `weight`. `None` where the way to it from the parameters cannot be undone."""
     whole = weight if isinstance(weight, nn.Parameter) else view_base(weight)
     op = tracer.op_of(whole)
     if op is None or weight.layout is not torch.strided or not weight.is_floating_point():
@@ -45,7 +45,8 @@ def find_weight_site(tracer: Tracer, weight: Tensor) -> WeightSite | None:
     offset = int(weight.storage_offset() - whole.storage_offset())
     weight_site = partial(WeightSite, names, shape=weight.shape, stride=weight.stride(), offset=offset)
     if op.kind is Kind.LEAF:
-        return weight_site(whole.detach, None)
+        # Through .data, or a forward pass that differentiates would find its saved weights changed.
+        return weight_site(lambda: whole.data, None)
     access = _weight_norm(tracer, op) or _multiple(tracer, op) or _parametrised(tracer, names, whole.shape)
     if access is None:
         return None
@@ -104,7 +105,7 @@ def _parametrised(tracer: Tracer, names: tuple[str, ...], shape: torch.Size) -> 
 
 
 def refresh_cached_weights(model: nn.Module) -> None:
-    """The old weight norm and pruning keep a computed weight until the next forward pass."""
+    """Recompute the weights that the old weight norm and pruning keep until the next forward pass."""
     for module in model.modules():
         for hook in forward_pre_hooks(module):
             if isinstance(hook, WeightNorm | BasePruningMethod):

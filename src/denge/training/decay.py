@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
+from denge._arguments import non_negative
 from denge._errors import DengeError
 from denge._torch_private import AnyConvolution
 
@@ -28,8 +29,7 @@ def decay_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
     """
     if not isinstance(model, nn.Module):
         raise DengeError(f"decay_groups takes the model itself, not a {type(model).__name__}.")
-    if not 0 <= weight_decay < math.inf:
-        raise DengeError(f"weight_decay is {weight_decay}. Give 0 or more, such as 0.01.")
+    weight_decay = non_negative("weight_decay", weight_decay)
     weights = {id(weight) for module in model.modules() for weight in _own_weights(module)}
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not trainable:
@@ -67,17 +67,17 @@ def _layer_weights(layer: nn.Module) -> Iterator[Tensor]:
 
 
 def _is_matrix(parameter: Tensor) -> bool:
-    """Hand-written norms shape their scale for broadcasting, as in (1, C, 1, 1): that is still a vector."""
+    """Whether two axes are longer than one. A hand-written norm's (1, C, 1, 1) scale is a vector."""
     return sum(size > 1 for size in parameter.shape) >= 2
 
 
 def _is_single_output(parameter: Tensor, following: Tensor | None) -> bool:
-    """A row or column followed by a one-element bias is the weight of a layer with one output."""
+    """Whether this is the weight of a layer with one output: a row or column before a one-element bias."""
     return parameter.dim() == 2 and parameter.numel() > 1 and following is not None and following.numel() == 1
 
 
 def _normalises_several_axes(module: nn.Module, own: list[nn.Parameter]) -> bool:
-    """A layer norm over (C, H, W) has a scale and a shift that look like matrices."""
+    """Whether this is a norm whose scale and shift look like matrices, as over (C, H, W)."""
     if hasattr(module, "normalized_shape") and not any(module.children()):
         return True
     has_epsilon = any(isinstance(getattr(module, name, None), float) for name in _EPSILON_ATTRIBUTES)

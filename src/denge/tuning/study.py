@@ -9,6 +9,7 @@ import math
 import os
 import random
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,7 +33,7 @@ OPEN_ATTEMPTS = 5
 def open_study(
     storage: str | os.PathLike[str] | None, name: str, identity: dict[str, Any]
 ) -> Iterator[optuna.Study]:
-    """`identity` describes the search, so that a different one cannot be resumed by mistake."""
+    """Create or resume a study. `identity` describes the search, so that no other is resumed by mistake."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     database = None
@@ -59,7 +60,11 @@ def next_trial(study: optuna.Study, seed: int) -> optuna.Trial:
     trial = study.ask()
     # Seeded by the trial's number, or a second worker or a resumed search would repeat the first one's draws.
     own_seed = random.Random(f"{seed}:{trial.number}").getrandbits(32)
-    study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=own_seed)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        # The constant liar counts running trials as bad, so that parallel workers do not try the same point.
+        study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=RANDOM_TRIALS, seed=own_seed, constant_liar=True
+        )
     return trial
 
 
