@@ -56,6 +56,15 @@ def copy_on_write(tensor: Tensor) -> Tensor | None:
         return None
 
 
+def inside_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def is_flattened(parameter: Tensor) -> bool:
+    """Whether the first FSDP has taken the parameter into a flat one."""
+    return bool(getattr(parameter, "_fsdp_flattened", False))
+
+
 def jit_is_tracing() -> bool:
     return bool(torch._C._is_tracing())
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import denge
-from denge.diagnosis.catalogue import BATCH_RULES, RULES
+from denge.diagnosis.catalogue import RULES
 from denge.diagnosis.manual import page
 from denge.rule_support.rule import EXAMPLE_SETUP
 

@@ -78,6 +78,7 @@ class LossSource:
 
     no_training_loss: str = "no finite training loss was logged, as by run.log(train_loss=...)"
     no_validation_loss: str = "no finite validation loss was logged, as by run.log(val_loss=...)"
+    judged: bool = True  # false where the losses may rise by design
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,8 @@ class RunSoFar:
     @cached_property
     def probed(self) -> Curve:
         """The loss of the sampled batches, which is known even when none is logged."""
-        points = [(s.step, s.loss) for s in self.samples if s.loss is not None and math.isfinite(s.loss)]
+        samples = self.samples if self.how_losses_come.judged else ()
+        points = [(s.step, s.loss) for s in samples if s.loss is not None and math.isfinite(s.loss)]
         return Curve(tuple(step for step, _ in points), tuple(loss for _, loss in points))
 
     @cached_property

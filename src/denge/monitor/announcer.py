@@ -12,18 +12,21 @@ _LEVELS = {"error": logging.ERROR, "warning": logging.WARNING, "note": logging.I
 class Announcer:
     def __init__(self, *, aloud: bool) -> None:
         self._aloud = aloud
-        self._announced: dict[str, Finding] = {}
+        self._announced: dict[str, Finding] = {}  # by rule
 
     def announce(self, findings: list[Finding], step: int) -> bool:
-        """Says whether any was new."""
-        before = len(self._announced)
-        for finding in findings:
-            if finding.rule not in self._announced:
-                self._announced[finding.rule] = finding
-                if self._aloud:
-                    level = _LEVELS[finding.severity]
-                    logger.log(level, "denge, step %s: %s", f"{step:,}", finding, extra={"finding": finding})
-        return len(self._announced) > before
+        """Log the findings whose rule is new, or was only a note. Return whether any is more than a note."""
+        new = [
+            finding
+            for finding in findings
+            if (earlier := self._announced.get(finding.rule)) is None
+            or earlier.severity == "note" != finding.severity
+        ]
+        self._announced |= {finding.rule: finding for finding in reversed(new)}
+        for finding in new if self._aloud else ():
+            level = _LEVELS[finding.severity]
+            logger.log(level, "denge, step %s: %s", f"{step:,}", finding, extra={"finding": finding})
+        return any(finding.severity != "note" for finding in new)
 
     def with_cleared(self, findings: list[Finding]) -> list[Finding]:
         """The findings, then a note for each that was announced but no longer holds."""
@@ -38,5 +41,5 @@ class Announcer:
                 consequences=(),
             )
             for rule, finding in self._announced.items()
-            if rule not in standing
+            if rule not in standing and finding.severity != "note"
         ]

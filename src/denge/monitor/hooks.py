@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import nn
 
-from denge._torch_private import clear_global_hooks, jit_is_tracing, set_global_hooks
+from denge._torch_private import clear_global_hooks, inside_backward, jit_is_tracing, set_global_hooks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # The keywords are `None` where the forward pass raised.
@@ -20,7 +20,7 @@ Leave = Callable[[nn.Module, tuple[Any, ...], dict[str, Any] | None, Any], None]
 
 
 def uncompiled(function: Function) -> Function:
-    """For what a compiled step of training may call."""
+    """Keep the compiler out of a function that a compiled step of training may call."""
     return cast(Function, torch.compiler.disable(function))
 
 
@@ -49,7 +49,7 @@ class ModuleHooks:
             clear_global_hooks()
 
     def call(self, hook: Callable[..., None], *arguments: Any) -> None:
-        if self.thread in (None, threading.get_ident()) and not jit_is_tracing():
+        if self.thread in (None, threading.get_ident()) and not (is_paused() or jit_is_tracing()):
             try:
                 hook(*arguments)
             except Exception as error:
@@ -69,11 +69,63 @@ def _after(module: nn.Module, args: tuple[Any, ...], *rest: Any) -> None:
 
 
 _attached: list[ModuleHooks] = []
+_pauses: list[None] = []
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Keep denge's hooks from taking its own passes for the loop's."""
+    _pauses.append(None)
+    try:
+        yield
+    finally:
+        _pauses.pop()
+
+
+def is_paused() -> bool:
+    return bool(_pauses) or is_capturing_a_graph()
+
+
+def is_capturing_a_graph() -> bool:
+    """Whether a CUDA graph is being captured. Nothing may wait for the device then, or add work to it."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+class OutermostHooks(ModuleHooks):
+    """Calls `enter` and `leave` only for modules that `count`, and not for those that run inside them."""
+
+    def __init__(
+        self,
+        counts: Callable[[nn.Module], bool],
+        enter: Callable[[nn.Module, tuple[Any, ...]], None],
+        leave: Leave,
+        fail: Callable[[Exception], None],
+    ) -> None:
+        super().__init__(self._enter_any, self._leave_any, fail)
+        self._counts, self._enter, self._leave = counts, enter, leave
+        self.depth = 0
+
+    def attach(self) -> None:
+        super().attach()
+        self.thread, self.depth = threading.get_ident(), 0
+
+    def _enter_any(self, module: nn.Module, args: tuple[Any, ...]) -> None:
+        if self.depth:
+            self.depth += 1
+        elif not inside_backward() and self._counts(module):  # a checkpoint runs modules again in there
+            self.depth = 1
+            self._enter(module, args)
+
+    def _leave_any(self, module: nn.Module, args: tuple[Any, ...], *rest: Any) -> None:
+        if self.depth:
+            self.depth -= 1
+            if not self.depth:
+                self._leave(module, args, *rest)
 
 
 @contextmanager
 def no_warning_of_hooks() -> Iterator[None]:
-    """A compiled model warns that global hooks see it twice, which these allow for."""
+    """Silence a compiled model's warning that global hooks see it twice, which these allow for."""
     warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")
     added = warnings.filters[0]
     try:

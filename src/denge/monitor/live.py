@@ -110,17 +110,17 @@ class LiveRecorder(Recorder):
         for hook in self._hooks.values():
             hook.remove()
 
-    def result(self) -> Pass:
-        """Fetch everything. The gradients are those of the one backward pass, before any clipping."""
+    def result(self, scale: float) -> Pass:
+        """Fetch everything. The gradients are those of the one backward pass, divided by `scale`."""
         self.stop()
         gradients: dict[str, float] = {}
         for name, norm in self._weight_gradients.items():
-            self.deferred.later(lambda value, name=name: gradients.update({name: value}), norm)
+            self.deferred.later(lambda value, name=name: gradients.update({name: value / scale}), norm)
         for op, norm in self._gradients.items():
-            self.deferred.later(lambda value, op=op: setattr(op, "gradient", value), norm)
+            self.deferred.later(lambda value, op=op: setattr(op, "gradient", value / scale), norm)
         self.deferred.fetch()
         parameters = {name: replace(p, gradient=gradients.get(name)) for name, p in self._sizes.items()}
-        return Pass(self.ops, self.outputs, self._loss, self._loss_values[-1], parameters)
+        return Pass(self.ops, self.outputs, self._loss, self._loss_values[-1] / scale, parameters)
 
     def _source(self, tensor: Tensor) -> Op:
         if self.op_of(tensor) is None and id(tensor) not in self._names and self.path is not None:
@@ -132,7 +132,7 @@ class LiveRecorder(Recorder):
         return super()._source(tensor)
 
     def _learn_names(self) -> None:
-        """A sharded model swaps each parameter for a gathered one while its block runs."""
+        """Name the gathered parameters that a sharded model swaps in while a block runs."""
         module, path = self._stack[-1]
         if id(module) in self._paths:
             for name, parameter in module.named_parameters(path or ""):

@@ -14,18 +14,19 @@ class Modes:
         self._model = model
         self._learners: dict[Optimizer, list[nn.Module]] = {}
         self._dropouts: dict[str, None] = {}
+        self.mode_dependent: tuple[str, ...] = ()
         self._switched_off: tuple[str, ...] = ()
         self._first_step = self._latest_step = self._steps = 0
 
     @property
-    def spell(self) -> EvalModeSteps | None:
+    def in_eval(self) -> EvalModeSteps | None:
         return EvalModeSteps(self._first_step, self._steps, self._switched_off) if self._steps else None
 
     def in_eval_at(self, step: int) -> bool:
         return self._steps > 0 and self._latest_step == step
 
     def note_step(self, optimizer: Optimizer, step: int) -> bool:
-        """Runs on every step, so it reads one flag where it can. Says whether a spell has just begun."""
+        """Return whether steps in eval mode have just begun. It runs at every step, so it mostly reads one flag."""
         if optimizer not in self._learners:
             held = set(held_by(optimizer))
             modules = self._model.modules()
@@ -47,6 +48,8 @@ class Modes:
             ops = [op for op in run.ops if op.requires_grad]
             active = dict.fromkeys(op.path for op in ops if op.mask and op.mask.active and op.mask.random)
             self._dropouts |= active
+            norms = (op.path for op in run.ops if op.norm and op.norm.statistics and op.norm.uses_batch)
+            self.mode_dependent = tuple(dict.fromkeys((*self.mode_dependent, *active, *norms)))
             idle = [
                 op.path
                 for op in ops

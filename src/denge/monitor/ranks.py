@@ -57,8 +57,10 @@ class AgreedStopping:
         if not is_distributed():
             return [value]
         # NCCL carries only what is on a GPU, even where the weights are offloaded.
-        device = "cuda" if dist.get_backend() == "nccl" else device_of(self._model)
-        values = torch.zeros(dist.get_world_size(), dtype=torch.float64, device=device)
+        device = device_of(self._model)
+        if dist.get_backend() == "nccl" and device.type != "cuda":
+            device = torch.device("cuda", torch.cuda.current_device())
+        values = torch.zeros(dist.get_world_size(), dtype=torch.float32, device=device)
         values[dist.get_rank()] = value
         dist.all_reduce(values)
         return values.tolist()

@@ -1,90 +1,102 @@
-"""Runs a caught batch again on the probe's bench, which leaves the model and the generators as they were."""
+"""Hands a recorded batch to the probe, which leaves the model and the generators as they were."""
 
-from dataclasses import dataclass
-from typing import Any
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from denge._batches import device_of, own_loss, tensors_in
 from denge._errors import DengeError
-from denge.diagnosis.ignoring import Ignored
-from denge.diagnosis.judge import judge
+from denge._undo import undoing
+from denge.analysis.facts import Facts
+from denge.monitor.hooks import paused
+from denge.monitor.recording import Recording
 from denge.monitor.wrappers import is_sharded
+from denge.probe.examine import examine
 from denge.probe.experiments.measured_pass import measured_pass
 from denge.probe.experiments.non_finite_origin import find_origin
 from denge.probe.measurements import Measurements, Pass
-from denge.probe.recorder import Recorder
 from denge.probe.sandbox import sandboxed
 from denge.probe.task import Task
-from denge.report.finding import Finding
-from denge.rules.signal import non_finite
 
 
-@dataclass(frozen=True)
-class Invocation:
-    """One call of the model, or of the part of it that the loop called."""
-
-    module: nn.Module
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    autocast: torch.dtype | None
-
-    @classmethod
-    def here(cls, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Invocation":
-        device = device_of(module).type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-        return cls(module, args, kwargs, dtype)
-
-    def task(self, model: nn.Module) -> Task:
-        modes = [(module, module.training) for module in model.modules()]
-
-        def step(model: nn.Module, batch: Any) -> Tensor:
-            for module, training in modes:  # the bench would put a model in eval mode back to training
-                module.training = training
-            with torch.autocast(device_of(self.module).type, self.autocast, self.autocast is not None):
-                output = self.module(*batch[0], **batch[1])
-            if (loss := own_loss(output)) is not None:
-                return loss.mean()
-            return torch.stack([t.float().mean() for t in tensors_in(output) if t.is_floating_point()]).sum()
-
-        return Task(model, (self.args, self.kwargs), step=step)
+def why_not_alone(model: nn.Module) -> str | None:
+    """The reason why another pass would wait for ranks that may not be making one, if there is one."""
+    if is_sharded(model):
+        return "the model is sharded, so one rank cannot run a batch again"
+    if any(isinstance(module, nn.SyncBatchNorm) for module in model.modules()):
+        return "SyncBatchNorm would wait for other ranks if a batch were run again"
+    return None
 
 
-def can_run_alone(model: nn.Module) -> bool:
-    """A second pass must not wait for other ranks, which may not be making one."""
-    return not is_sharded(model) and not any(isinstance(m, nn.SyncBatchNorm) for m in model.modules())
-
-
-def replay(model: nn.Module, invocation: Invocation) -> Pass | None:
-    """The forward pass alone. `None` where the call cannot be repeated."""
-    if not can_run_alone(model):
-        return None
+def examine_recording(model: nn.Module, recording: Recording, optimizers: Sequence[Optimizer]) -> Facts | str:
+    """Return what `check` would know of the recorded batch, or the reason why it cannot be run again."""
     try:
-        with sandboxed(invocation.task(model)) as sandbox:
-            recorder = Recorder(model)
-            sandbox.loss(recorder)
-            return recorder.finish_with(None, {})
-    except DengeError:
-        return None
+        with _as_recorded(model, recording) as task:
+            measured = examine(task, next(iter(optimizers), None), optimizers[1:])
+    except DengeError as error:
+        return f"the first batch could not be run again. {str(error).partition(chr(10))[0]}"
+    if not measured.first.layers and not measured.unlisted:
+        return "no layer with weights was seen to run"
+    # One call of the whole model under one optimiser is what check's loss= describes.
+    if task.step and recording.modules[:1] == [model] and len(optimizers) < 2:
+        alone = sum(entry.function is model for entry in recording.calls) == 1
+        measured = replace(measured, loss_source="loss", has_targets=True) if alone else measured
+    return Facts(measured)
 
 
-def reproduce(model: nn.Module, invocation: Invocation, weights: dict[str, Tensor]) -> Finding | None:
-    """Where NaN or infinity begins when the call is repeated with `weights` in place of the model's own."""
-    try:
-        with sandboxed(invocation.task(model)) as trial:
-            for name, values in weights.items():
-                model.get_parameter(name).data.copy_(values)
-            # A bench rewinds to the state it was given: this one to these weights, the outer to the run's.
-            with sandboxed(trial.task) as sandbox:
-                _, first = measured_pass(sandbox)
-                origin = find_origin(sandbox, first)
-    except DengeError:
-        return None
-    if origin is None:
-        return None
-    # The rule is silent where the cause is a signal that has grown.
-    findings, _ = judge(Measurements(first, origin=origin), Ignored(), [non_finite.RULE])
-    message = f"The signal grows until it overflows, at {origin.op.name}."
-    advice = "Lower the learning rate, and run denge.check on the model as it is initialised."
-    return next(iter(findings), non_finite.RULE.finding("error", origin.op, message, advice))
+def measure_recording(model: nn.Module, recording: Recording) -> Pass | None:
+    """Return the measured pass alone, or `None` where it cannot be repeated."""
+    with suppress(DengeError), _as_recorded(model, recording) as task, sandboxed(task) as sandbox:
+        run = measured_pass(sandbox)[1]
+        return run if task.step else replace(run, loss=None)
+    return None
+
+
+def find_non_finite(
+    model: nn.Module, recording: Recording, weights: dict[str, Tensor], factor: float
+) -> Facts | None:
+    """Repeat the pass with `weights` times `factor` in place of the model's own."""
+    with suppress(DengeError), _as_recorded(model, recording) as task, sandboxed(task):
+        for name, values in weights.items():
+            model.get_parameter(name).data.copy_(values * factor)
+        # A sandbox rewinds to the state it was given: this one to these weights, the outer to the run's.
+        with sandboxed(task) as sandbox:
+            first = measured_pass(sandbox)[1]
+            return Facts(Measurements(first, origin=find_origin(sandbox, first)))
+    return None
+
+
+@contextmanager
+def _as_recorded(model: nn.Module, recording: Recording) -> Iterator[Task]:
+    """Yield the task, with the modes and buffers that the model had when it met the batch."""
+    with ExitStack() as stack:
+        undo = stack.enter_context(undoing())
+        stack.enter_context(paused())
+        for module, training in recording.modes.items():
+            undo(setattr, module, "training", module.training)
+            module.training = training
+        for buffer, before in recording.buffers.items():
+            if before.shape == buffer.shape and before.layout is torch.strided and 0 not in buffer.stride():
+                undo(_overwrite, buffer, buffer.detach().clone())
+                _overwrite(buffer, before)
+        if recording.loss is not None:
+            yield Task(
+                model, recording.inputs(), step=lambda _, inputs: recording.repeat(inputs), keep_modes=True
+            )
+            return
+        (call,) = recording.entries
+        if call.function is not model:
+            raise DengeError("Its loss was not seen, and the loop calls only parts of the model.")
+        args, kwargs = call.arguments
+        named = dict(zip(inspect.signature(model.forward).parameters, args, strict=False)) | kwargs
+        stack.enter_context(recording.autocast_of(call))
+        yield Task(model, named if kwargs else args, keep_modes=True)
+
+
+def _overwrite(tensor: Tensor, values: Tensor) -> None:
+    with torch.inference_mode():
+        tensor.data.copy_(values)  # through .data, so that a graph that the loop holds stays valid

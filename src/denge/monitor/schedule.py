@@ -20,8 +20,8 @@ class Schedule:
     def sampled_losses(self, step: int) -> None:
         self.losses_due = step + min(step // 4 + 4, LONGEST_GAP_FOR_LOSSES)
 
-    def hurry(self, step: int) -> None:
-        """Something wants a second look, on the step after `step`."""
-        if self._extra < MOST_EXTRA and self.due > step + 1:
+    def hurry(self, step: int, *, urgent: bool = False) -> None:
+        """Sample the step after `step`, out of turn."""
+        if (urgent or self._extra < MOST_EXTRA) and self.due > step + 1:
             self._extra += 1
             self.due = step + 1

@@ -5,22 +5,35 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from denge._skipped import Skipped
-from denge.analysis.run import RECENT_SAMPLES
+from denge.analysis.run import RECENT_SAMPLES, LossSource
 from denge.diagnosis.ignoring import Ignored
 from denge.monitor.announcer import logger
-from denge.monitor.hooks import no_warning_of_hooks, uncompiled
-from denge.monitor.journal import Journal
+from denge.monitor.gradients import GradientFollower
+from denge.monitor.hooks import is_capturing_a_graph, no_warning_of_hooks, uncompiled
+from denge.monitor.record import FIRST_ANNOUNCEMENT, RunRecord
+from denge.monitor.recording import Recording
 from denge.monitor.sampler import Sampler
 from denge.monitor.schedule import Schedule
-from denge.monitor.updates import copy_matrices, held_by, largest_rate, measure_movements
-from denge.monitor.wrappers import scaler_is_stepping
+from denge.monitor.updates import (
+    UpdatedByHand,
+    copy_matrices,
+    gradient_norm,
+    held_by,
+    largest_rate,
+    measure_movements,
+    rate_to_log,
+)
+from denge.monitor.wrappers import calling_scaler, is_sharded
+from denge.probe.source import script_line
 from denge.report.report import Report
 
 REVIEWS_PER_DOUBLING = 50  # where validation is logged very often, not every one is judged
+CAPTURED = "a CUDA graph was being captured, and its replays run no Python"
 
 
 class Watcher:
@@ -28,189 +41,281 @@ class Watcher:
         self,
         model: nn.Module,
         ignored: Ignored,
+        how_losses_come: LossSource,
         *,
         compiled: bool,
         on_report: Callable[[Report], object] | None = None,
     ) -> None:
         self.model = model
-        self.journal = Journal(model, ignored)
-        self.busy = False  # the model may be running for denge, and not for the loop
+        self.record = RunRecord(model, ignored, how_losses_come)
+        self.failed = False
+        # Called before and after each step, by whoever follows the model's calls.
+        self.before_step: Callable[[], None] = lambda: None
+        self.after_step: Callable[[], None] = lambda: None
         self._on_report = on_report
-        self._sampler = Sampler(model, self.fail)
+        self._sampler = Sampler(model, self.examine, self.fail)
         # A model that is compiled while the hooks are on is compiled again once they are off.
         self._schedule = Schedule(first=2 if compiled else 1)
         self._steps: dict[Optimizer, int] = {}
+        self._by_hand: UpdatedByHand | None = None
         self._latest: Optimizer | None = None
         self._unmeasured: set[Optimizer] = set()
+        self._followers: dict[Optimizer, GradientFollower] = {}
         self._before: dict[Tensor, Tensor] = {}
         self._hooks = ExitStack()
-        self._armed = self._failed = self._waited = False
+        self._armed = self._waited = False
         self._validations = 0
 
     def start(self, optimizers: list[Optimizer], steps_taken: int = 0) -> None:
-        self.journal.step += steps_taken
-        self._guarded(self._start, optimizers)
+        """Begin to watch. With no optimiser, the loop is taken to update the weights by hand."""
+        self.record.step += steps_taken
+        self.guarded(self._start, optimizers)
 
-    def stop(self) -> None:
+    def stop(self, *, judged: bool = True) -> None:
         try:
             self._hooks.close()
-            self._guarded(self._review, True)
+            if judged:
+                self.guarded(self._finish)
         finally:
-            self._sampler.disarm()
-            self._armed, self._before, self._unmeasured = False, {}, set()
+            self._release()
+
+    def examine(self, recording: Recording) -> None:
+        """Examine the first batch. This is best done between its backward() and the step."""
+        record = self.record
+        record.backward_line = record.backward_line or recording.line
+        # Weights that training has broken say nothing of how the model began.
+        if record.first_batch.wanted and not (record.step and record.non_finite_steps().fatal):
+            optimizers = [] if self._by_hand else list(self._steps)
+            self.guarded(record.first_batch.examine, recording, optimizers, record.step + 1)
+
+    def note_model_call(self) -> None:
+        """Count a step, if the loop has changed the weights by hand since the model last ran."""
+        if self._by_hand is not None:
+            self.guarded(self._count_step_by_hand, self._by_hand)
 
     @uncompiled
     def log(self, metrics: Mapping[str, Any]) -> None:
-        self._guarded(self._log, metrics)
+        if not is_capturing_a_graph():
+            self.guarded(self._log, metrics)
 
     def report(self) -> Report:
-        self._guarded(self._catch_up)
+        self.guarded(self._catch_up)
         try:
-            return self.journal.report(finished=True)
+            return self.record.report(finished=True)
         except Exception as error:
             self.fail(error)
-            return self.journal.bare_report()
+            return self.record.bare_report()
 
     def fail(self, error: Exception) -> None:
-        if not self._failed:
-            self._failed = True
+        if not self.failed:
+            self.failed = True
             self._sampler.halt()
-            what = f"everything after step {self.journal.step:,}"
-            self.journal.skipped[what] = Skipped(what, f"denge stopped watching on {error!r}")
+            what = f"everything after step {self.record.step:,}"
+            self.record.skipped[what] = Skipped(what, f"denge stopped watching on {error!r}")
             logger.error("denge has stopped watching after an error; training goes on.", exc_info=error)
 
-    def _guarded(self, action: Callable[..., None], *arguments: Any) -> None:
-        if self._failed:
-            self._sampler.disarm()
+    def guarded(self, action: Callable[..., None], *arguments: Any) -> None:
+        if self.failed:
+            self._release()
             return
-        self.busy = True
         try:
             action(*arguments)
         except Exception as error:
             self.fail(error)
-        finally:
-            self.busy = False
+
+    def _release(self) -> None:
+        self._sampler.disarm()
+        for follower in self._followers.values():
+            follower.release()
+        self._armed, self._before, self._unmeasured, self._followers = False, {}, set(), {}
 
     def _start(self, optimizers: list[Optimizer]) -> None:
         self._hooks.enter_context(no_warning_of_hooks())
         for optimizer in optimizers:
-            self._steps[optimizer] = self.journal.step
-            self._hooks.enter_context(optimizer.register_step_pre_hook(self._before_step))
-            self._hooks.enter_context(optimizer.register_step_post_hook(self._after_step))
+            self._hooks.enter_context(optimizer.register_step_pre_hook(self._on_step))
+            self._hooks.enter_context(optimizer.register_step_post_hook(self._on_stepped))
+        if not optimizers:
+            self._by_hand = UpdatedByHand(self.model)
+        self._steps = dict.fromkeys([self._by_hand] if self._by_hand else optimizers, self.record.step)
         held = {parameter for optimizer in optimizers for parameter in held_by(optimizer)}
         named = [p for p in self.model.parameters() if not nn.parameter.is_lazy(p)]
         if held and named and held.isdisjoint(named):
-            self.journal.skip("the updates", "the optimiser holds none of this model's parameters")
-        self.journal.breakdowns.look_at_weights(self.journal.step)
+            self.record.skip("the updates", "the optimiser holds none of this model's parameters")
+        self.record.non_finite.look_at_weights(self.record.step)
         self._arm_if_due()
+        for optimizer in self._steps:
+            self._follow_gradients(optimizer, first=True)
 
     @uncompiled
-    def _before_step(self, optimizer: Optimizer, *_: object) -> None:
+    def _on_step(self, optimizer: Optimizer, *_: object) -> None:
+        if not is_capturing_a_graph():
+            self.before_step()
+            if optimizer in self._unmeasured or optimizer in self._followers:
+                self.guarded(self._prepare, optimizer)
+
+    @uncompiled
+    def _on_stepped(self, optimizer: Optimizer, *_: object) -> None:
+        if is_capturing_a_graph():
+            self.record.skip("the captured steps", CAPTURED)
+            self._release()
+            if self.record.first_batch.wanted:
+                self.record.first_batch.wanted, self.record.first_batch.missing = False, CAPTURED
+        else:
+            self.guarded(self._count_step, optimizer)
+            self.after_step()
+
+    def _prepare(self, optimizer: Optimizer) -> None:
+        if follower := self._followers.get(optimizer):
+            follower.note_step()
         if optimizer in self._unmeasured:
-            self._guarded(self._copy_weights, optimizer)
+            self.record.step_line = self.record.step_line or script_line()
+            self._sampler.end_pass()
+            self._before = copy_matrices(optimizer)
 
-    @uncompiled
-    def _after_step(self, optimizer: Optimizer, *_: object) -> None:
-        self._guarded(self._count_step, optimizer)
-
-    def _copy_weights(self, optimizer: Optimizer) -> None:
-        self._sampler.end_pass()
-        self._before = copy_matrices(optimizer)
+    def _count_step_by_hand(self, by_hand: UpdatedByHand) -> None:
+        if by_hand.has_stepped():
+            self.before_step()
+            self._count_step(by_hand)
+            self.after_step()
 
     def _count_step(self, optimizer: Optimizer) -> None:
-        journal = self.journal
+        record = self.record
         self._steps[optimizer] += 1
         # With several optimisers, a step of the run is a step of whichever is ahead. One that takes over
         # from another, as in a second phase of training, steps twice while the other stands still.
-        leads = self._steps[optimizer] > journal.step or self._latest is optimizer
+        leads = self._steps[optimizer] > record.step or self._latest is optimizer
         self._latest = optimizer
         if leads:
-            journal.step = self._steps[optimizer] = journal.step + 1
-        eval_began = journal.modes.note_step(optimizer, journal.step)
+            record.step = self._steps[optimizer] = record.step + 1
+            if optimizer is not self._by_hand:
+                record.rates.add(rate_to_log(self._steps), record.step)
+        eval_began = record.modes.note_step(optimizer, record.step)
+        if follower := self._followers.pop(optimizer, None):
+            self._finish_following(follower, optimizer)
         if optimizer in self._unmeasured:
             self._measure(optimizer, leads)
-        if journal.step >= self._schedule.losses_due:
-            self._schedule.sampled_losses(journal.step)
+        if record.step >= self._schedule.losses_due:
+            self._schedule.sampled_losses(record.step)
             self._review(False)
         if eval_began:
-            self._schedule.hurry(journal.step)
+            self._schedule.hurry(record.step)
         self._arm_if_due()
+        if record.step + 1 >= min(self._schedule.due, self._schedule.losses_due):
+            self._follow_gradients(optimizer, first=False)
+
+    def _follow_gradients(self, optimizer: Optimizer, *, first: bool) -> None:
+        if not is_sharded(self.model):
+            self._followers[optimizer] = GradientFollower(optimizer, first=first, fail=self.fail)
+
+    def _finish_following(self, follower: GradientFollower, optimizer: Optimizer) -> None:
+        record = self.record
+        if getattr(optimizer, "found_inf", 0):  # a fused optimiser is called for a step that is then skipped
+            follower.release()
+            return
+        if optimizer is not self._by_hand:
+            follower.note_step()
+        follower.finish(record.step, record.deferred, record.flows.append)
+        if (norm := gradient_norm(optimizer)) is not None:
+            record.gradient_norms.add(norm, record.step)
 
     def _measure(self, optimizer: Optimizer, leads: bool) -> None:
-        journal = self.journal
+        record = self.record
         self._sampler.end_pass()
         before, self._before = self._before, {}
-        journal.breakdowns.scaled |= scaler_is_stepping()
-        if getattr(optimizer, "found_inf", 0):  # a fused optimiser is called for a step that is then skipped
+        scaler = calling_scaler(torch.amp.GradScaler.step)
+        record.non_finite.scaled |= scaler is not None
+        if getattr(optimizer, "found_inf", 0):
             self._armed = False
             return
-        journal.samples.note_movements(measure_movements(self.model, before))
+        record.samples.note_movements(measure_movements(self.model, before))
         if not (leads and self._armed):
             if not self._armed:
                 self._unmeasured.discard(optimizer)
             return
         self._unmeasured.discard(optimizer)
-        run = self._sampler.take()
-        journal.modes.note_sample(run, self._sampler.in_eval_too and journal.modes.in_eval_at(journal.step))
-        journal.samples.add(journal.step, run, list(self._steps), journal.breakdowns.scaled)
-        journal.breakdowns.look_at_weights(journal.step)
-        self._schedule.sampled(journal.step)
+        self._add_sample(scaler.get_scale() if scaler else 1.0)
+        self._schedule.sampled(record.step)
         self._review(False)
         self._sampler.disarm()
         self._armed = False
-        recent = [{finding.rule for finding in s.findings} for s in journal.samples.samples[-RECENT_SAMPLES:]]
-        if recent[-1] - set.intersection(*recent):
-            self._schedule.hurry(journal.step)
+        recent = [{finding.rule for finding in s.findings} for s in record.samples.samples[-RECENT_SAMPLES:]]
+        known = record.samples.samples[0].tripped if record.first_batch.facts else None
+        if recent[-1] - set.intersection(*recent) - (known or set()):
+            self._schedule.hurry(record.step)
+
+    def _add_sample(self, scale: float) -> None:
+        record, first = self.record, self.record.first_batch
+        record.non_finite.look_at_weights(record.step)
+        if first.wanted and not record.non_finite_steps().fatal and (recording := self._sampler.recording):
+            first.examine(recording, [] if self._by_hand else list(self._steps), record.step)
+        examined = first.facts.forward if first.facts and first.step == record.step else None
+        run = examined or self._sampler.take(scale)
+        record.modes.note_sample(run, self._sampler.in_eval_too and record.modes.in_eval_at(record.step))
+        record.samples.add(record.step, run, list(self._steps), first.facts)
+        first.look_again()
 
     def _arm_if_due(self) -> None:
-        step = self.journal.step
+        record, step = self.record, self.record.step
         if not self._armed and step + 1 >= self._schedule.due:
             self._armed, self._unmeasured = True, set(self._steps)
-            self._sampler.arm(in_eval_too=step == 0 or self.journal.modes.in_eval_at(step))
+            taping = record.first_batch.wanted or (self._waited and not record.non_finite.traced)
+            self._sampler.arm(in_eval_too=step == 0 or record.modes.in_eval_at(step), taping=taping)
+            if self._by_hand is not None:  # nothing tells when its step is about to come
+                self._before = copy_matrices(self._by_hand)
 
     def _log(self, metrics: Mapping[str, Any]) -> None:
-        journal, review = self.journal, False
+        record, review = self.record, False
         for name, value in metrics.items():
-            metric = None if value is None else journal.log(name, value)
-            if metric is journal.val:
+            metric = None if value is None else record.log(name, value)
+            if metric is record.val:
                 self._validations += 1
                 review |= self._validations % (self._validations // REVIEWS_PER_DOUBLING + 1) == 0
-            elif metric is journal.train and isinstance(value, float) and not math.isfinite(value):
-                self._schedule.hurry(journal.step)
+            elif metric is record.train and isinstance(value, float) and not math.isfinite(value):
+                self._schedule.hurry(record.step)
             review |= metric is not None and metric.full
         if review:
             self._review(False)
 
     def _catch_up(self) -> None:
-        journal = self.journal
-        journal.fetch()
-        journal.learning_rate = largest_rate(self._steps)
-        if journal.train.broken_in_a_row or journal.val.broken_in_a_row:
-            journal.breakdowns.look_at_weights(journal.step)
+        record = self.record
+        record.fetch()
+        record.learning_rate = largest_rate(self._steps)
+        if self._followers and not self._by_hand:
+            record.idle_passes = max(follower.backward_passes for follower in self._followers.values())
+        if record.train.broken_in_a_row or record.val.broken_in_a_row:
+            record.non_finite.look_at_weights(record.step)
 
-    def _wait_for_a_batch(self) -> bool:
-        """A breakdown is announced with its layer, and finding that takes a sampled batch."""
-        if self._sampler.invocation is not None:
+    def _finish(self) -> None:
+        self.note_model_call()
+        self.before_step()
+        self._sampler.end_pass()
+        self.record.non_finite.look_at_weights(self.record.step)
+        self.record.first_batch.look_again()
+        self._review(True)
+
+    def _waits_for_a_batch(self) -> bool:
+        """Ask once for a taped batch, so that NaN can be announced with the operation that makes it."""
+        if self.record.non_finite.traced:
+            return False
+        if (recording := self._sampler.recording) is not None:
             self._sampler.end_pass()
-            self.journal.breakdowns.trace(self._sampler.invocation)
+            self.record.non_finite.trace(recording)
             return False
         waited, self._waited = self._waited, True
         if not waited:
-            self._schedule.hurry(self.journal.step)
+            self._sampler.taping = True
+            self._schedule.hurry(self.record.step, urgent=True)
         return not waited
 
     def _review(self, finished: bool) -> None:
-        journal = self.journal
+        record = self.record
         self._catch_up()
-        if finished:
-            journal.breakdowns.look_at_weights(journal.step)
-        if journal.breakdown().fatal and not finished and self._wait_for_a_batch():
+        fatal = record.non_finite_steps().fatal
+        if fatal and not finished and self._waits_for_a_batch():
             return
         # Before the first step, a loss that is not finite may yet turn out to be skipped by a GradScaler.
-        early = not (journal.step or finished or journal.breakdown().fatal)
-        if not (early and journal.train.first_broken_step is not None) and journal.announce(
-            finished=finished
-        ):
-            self._schedule.hurry(journal.step)  # to see the layers as they are now
-        if self._on_report is not None and journal.rank == 0:
-            self._on_report(journal.report(finished=finished))
+        early = not (record.step or finished or fatal) and record.train.first_broken_step is not None
+        if not early and record.announce(finished=finished) and record.step > FIRST_ANNOUNCEMENT:
+            self._schedule.hurry(record.step)  # to see the layers as they are now
+        if self._on_report is not None and record.rank == 0:
+            self._on_report(record.report(finished=finished))

@@ -7,9 +7,11 @@ from torch import nn
 from torch.optim import Optimizer
 
 from denge._errors import DengeError
+from denge.analysis.run import LossSource
 from denge.diagnosis.ignoring import parse_ignore
 from denge.monitor.metrics import is_number
 from denge.monitor.ranks import AgreedStopping
+from denge.monitor.validation_windows import ValidationWindows
 from denge.monitor.watcher import Watcher
 from denge.monitor.wrappers import bare_optimizers, is_compiled, one_model
 from denge.report.report import Report
@@ -19,30 +21,39 @@ class Run:
     """A run of training that is watched while its `with` block lasts. `denge.watch` makes one."""
 
     def __init__(
-        self, watcher: Watcher, optimizers: list[Optimizer], stopping: AgreedStopping | None
+        self, watcher: Watcher, optimizers: list[Optimizer], stopping: AgreedStopping | None, compiled: bool
     ) -> None:
         self._watcher, self._optimizers, self._stopping = watcher, optimizers, stopping
+        self._windows = ValidationWindows(watcher, compiled=compiled, by_hand=not optimizers)
         self._open = False
 
     def __enter__(self) -> Self:
         if self._open:
             raise DengeError("This run is being watched already. Use one `with` block at a time.")
         self._open = True
+        self._windows.update()  # first, so that a step by hand is counted before the next pass is caught
         self._watcher.start(self._optimizers)
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._open:
             self._open = False
-            self._watcher.stop()
+            try:
+                self._watcher.stop()
+            finally:
+                self._windows.close()
 
     def log(self, **metrics: Any) -> None:
         """Record numbers, as floats or one-element tensors. The rules read `train_loss` and `val_loss`.
 
         A tensor stays on its device until a sampled step, except `val_loss`, which counts as one epoch.
         """
+        self._watcher.note_model_call()
         self._watcher.log(metrics)
-        if self._stopping is not None and "val_loss" in metrics and is_number(metrics["val_loss"]):
+        if metrics.get("val_loss") is None or not is_number(metrics["val_loss"]):
+            return
+        self._windows.note_validation()
+        if self._stopping is not None:
             try:
                 self._stopping.update(metrics["val_loss"])
             except Exception as error:
@@ -66,7 +77,7 @@ class Run:
 
 def watch(
     model: nn.Module | Sequence[nn.Module],
-    optimizer: Optimizer | Sequence[Optimizer],
+    optimizer: Optimizer | Sequence[Optimizer] | None,
     *,
     patience: int | None = None,
     min_delta: float = 0.0,
@@ -76,6 +87,7 @@ def watch(
 ) -> Run:
     """Name what goes wrong during training, as it happens. The run itself is not changed.
 
+    The first batch gets every rule of `check`. `optimizer` is `None` for a loop that updates by hand.
     Each finding is announced once, through the logger `denge`. `patience` and `min_delta` are those of
     `EarlyStopping`. `keep_best=False` saves the memory of a copy of the best weights. `ignore` takes
     `"rule"` or `"rule:module.path"`. `on_report` is called with the report so far, whenever there is news.
@@ -100,4 +112,6 @@ def watch(
         raise DengeError(f"on_report= is a {type(on_report).__name__}. Pass a function that takes a report.")
     ignored = parse_ignore(ignore, dict(bare.named_modules(remove_duplicate=False)))
     stopping = AgreedStopping(bare, patience, min_delta) if keep_best else None
-    return Run(Watcher(bare, ignored, compiled=is_compiled(model), on_report=on_report), optimizers, stopping)
+    compiled = is_compiled(model)
+    watcher = Watcher(bare, ignored, LossSource(), compiled=compiled, on_report=on_report)
+    return Run(watcher, optimizers, stopping, compiled)

@@ -1,6 +1,7 @@
 """Sees through what compilation, distribution and training frameworks wrap round models and optimisers."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from denge._errors import DengeError
-from denge._torch_private import compiled_original, runs_compiled
+from denge._torch_private import compiled_original, is_flattened, runs_compiled
 
 
 def bare_model(model: nn.Module) -> nn.Module:
@@ -34,10 +35,13 @@ class Models(nn.ModuleList):
 
 
 def bare_optimizers(optimizers: Any) -> list[Optimizer]:
+    if optimizers is None:
+        return []
     given = _listed(optimizers)
     if not given or not all(isinstance(each, Optimizer) for each in given):
         raise DengeError(
-            f"watch takes the optimiser that the loop steps, or a list of them, not {_described(given)}."
+            f"watch takes the optimiser that the loop steps, or a list of them, not {_described(given)}. "
+            "For a loop that updates the weights by hand, pass None."
         )
     return list(dict.fromkeys(map(_bare_optimizer, given)))
 
@@ -61,8 +65,9 @@ def is_compiled(models: Any) -> bool:
 
 def is_sharded(model: nn.Module) -> bool:
     fsdp = sys.modules.get("torch.distributed.fsdp")  # otherwise nothing is, and the import is slow
-    return any(map(_is_shard, model.parameters())) or (
-        fsdp is not None and any(isinstance(module, fsdp.FSDPModule) for module in model.modules())
+    wrappers = (fsdp.FSDPModule, fsdp.FullyShardedDataParallel) if fsdp else ()
+    return any(_is_shard(p) or is_flattened(p) for p in model.parameters()) or any(
+        isinstance(m, wrappers) for m in model.modules()
     )
 
 
@@ -77,9 +82,10 @@ def local(tensor: Tensor) -> Tensor:
     return values
 
 
-def scaler_is_stepping() -> bool:
-    """Whether an enabled `GradScaler` called the optimiser. It leaves no other sign of itself."""
+def calling_scaler(method: Callable[..., Any]) -> torch.amp.GradScaler | None:
+    """The enabled `GradScaler` whose `method` is running, if any. A scaler leaves no other sign of itself."""
     frame: Any = sys._getframe()
-    while frame is not None and frame.f_code is not torch.amp.GradScaler.step.__code__:
+    while frame is not None and frame.f_code is not method.__code__:
         frame = frame.f_back
-    return frame is not None and bool(frame.f_locals["self"].is_enabled())
+    scaler = frame.f_locals["self"] if frame is not None else None
+    return scaler if scaler is not None and scaler.is_enabled() else None

@@ -41,10 +41,10 @@ class Sandbox:
     def reset(self, *, training: bool = True) -> None:
         """Back to the model as it was handed over, in the mode asked for."""
         self.saved.restore()
-        if training:
-            set_training_mode(self.task.model)
-        else:
+        if not training:
             self.task.model.eval()
+        elif not self.task.keep_modes:
+            set_training_mode(self.task.model)
 
     def forward(self, tracer: Tracer, inputs: Any) -> Any:
         """The model's output, under the tracer."""

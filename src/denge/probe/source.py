@@ -22,7 +22,7 @@ def calling_line() -> SourceLine | None:
     """Return the line, or `None` inside one of PyTorch's own layers, whose path says more."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and _module_of(frame).startswith((*_IN_BETWEEN, _CALLS_MODULES)):
-        if _module_of(frame) == "denge.monitor.tape":
+        if _module_of(frame) == "denge.monitor.recording":
             return repeated_line.get()
         frame = frame.f_back
     return None if frame is None or _module_of(frame).startswith("torch.") else _line_at(frame)

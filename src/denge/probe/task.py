@@ -21,6 +21,7 @@ class Task:
     loss: Loss | None = None
     step: Step | None = None
     seed: int = 0
+    keep_modes: bool = False  # otherwise a model that is wholly in eval mode is examined in training mode
 
     def __post_init__(self) -> None:
         _require_usable(self)

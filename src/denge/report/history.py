@@ -1,6 +1,6 @@
 """What a watched run adds to a report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class History:
     best: Best | None
     snapshots: list[Snapshot]
     rank: int = 0  # in distributed training
+    learning_rate: Curve = field(default_factory=Curve)  # the largest of the optimiser's
+    gradient_norm: Curve = field(default_factory=Curve)  # at sampled steps, after any clipping
 
     @property
     def summary(self) -> str:
