@@ -32,6 +32,16 @@ def test_containers_keep_their_settings():
     assert lists.default_factory is list and recent.maxlen == 1
 
 
+def test_check_leaves_an_array_that_the_model_writes_into():
+    class FromNumPy(nn.Linear):
+        def forward(self, array):
+            return super().forward(torch.from_numpy(array).mul_(2))
+
+    array = X.numpy().copy()
+    denge.check(FromNumPy(4, 6), array, Y, loss=F.cross_entropy)
+    assert array.tolist() == X.tolist()
+
+
 def test_a_transformers_output_holds_each_tensor_once():
     output = map_tensors(torch.neg, CausalLMOutput(loss=ONE, logits=X))
     assert output.logits is output["logits"] and output.loss == -1 and len(list(tensors_in(output))) == 2

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import BuiltinFunctionType, MappingProxyType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
@@ -96,6 +97,8 @@ def _mapped(function: Callable[[Tensor], Any], value: Any, copies: dict[int, Any
     if isinstance(value, PackedSequence):
         data = function(value.data)
         return value.to(data.device)._replace(data=data)
+    if kind is np.ndarray:  # torch.from_numpy would let the model write into it
+        return value.copy()
     if id(value) in copies:
         return copies[id(value)]
     if kind is weakref.ref:  # as from a graph's storage back to the graph
