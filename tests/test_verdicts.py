@@ -90,8 +90,9 @@ def test_adam_forgives_a_faint_signal_that_sgd_does_not():
 def test_the_advised_init_call_mends_the_fault(entry):
     case = entry.build()
     finding = case.check().findings[0]
-    call = finding.advice.split("\n")[-1].strip()
-    assert call.startswith("denge.init_(model, inputs, ")
+    code = [line.strip() for line in finding.advice.split("\n") if line.startswith(" ")]
+    (call,) = (line for line in code if line.startswith("denge.init_(model, inputs, "))
+    assert call == code[0] or not finding.also  # for many layers, the whole cure comes first
     exec(call, {"denge": denge, "model": case.model, "inputs": case.inputs})
     assert case.check().ok, case.check()
 

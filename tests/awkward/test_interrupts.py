@@ -48,7 +48,6 @@ def test_an_interrupt_anywhere_in_check_leaves_no_trace():
     x, y = torch.randn(8, 4), torch.randint(4, (8,))
     F.cross_entropy(model(x), y).backward()
 
-    @undoing()
     def call():
         denge.check(model, x, y, loss=F.cross_entropy)
 

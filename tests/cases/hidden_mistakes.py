@@ -72,7 +72,7 @@ def pixels_up_to_255():
     return case
 
 
-@expect("first-loss")
+@expect("target-scale")
 def prices_as_targets():
     case = on_digits(nn.Sequential(dense(), nn.ReLU(), nn.Linear(64, 1)))
     case.targets, case.loss = 300_000 + 10_000 * torch.randn(128, 1), F.mse_loss

@@ -14,7 +14,7 @@ from monitor.loops import batch, epochs, global_hooks, loss_on, network, rules, 
 from torch import nn
 
 import denge
-from denge.monitor import journal, live, samples, watcher
+from denge.monitor import gradients, live, model_calls, record, samples, tape, watcher
 from denge.probe import recorder
 
 
@@ -176,8 +176,11 @@ def test_bad_arguments_are_refused_before_training(change, cause):
         (live, "measure_parameters"),
         (live.LiveRecorder, "enter"),
         (watcher, "copy_matrices"),
-        (samples, "judge"),
-        (journal, "judge_run"),
+        (samples, "judge_sample"),
+        (record, "judge"),
+        (tape, "copy_of"),
+        (gradients, "norm_of"),
+        (model_calls, "script_line"),
     ],
 )
 def test_an_error_inside_is_logged_once_and_training_goes_on_unchanged(owner, name, monkeypatch, caplog):

@@ -9,11 +9,20 @@ from report.reports import checked, watched
 from denge import DengeError
 
 
+def keys_of(old, new):
+    """`new` without the keys that have been added since `old`."""
+    if isinstance(old, dict):
+        return {key: keys_of(old[key], new[key]) for key in old}
+    return [keys_of(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
+
+
 @pytest.mark.parametrize(("make", "fixture"), [(checked, "check-v1.json"), (watched, "watch-v1.json")])
 def test_json_is_strictly_valid_and_still_version_1(make, fixture, tmp_path):
     make().save(tmp_path / "report.JSON")
     saved = json.loads((tmp_path / "report.JSON").read_text(), parse_constant=pytest.fail)
-    assert saved == make().to_dict() == json.loads(Path(__file__).with_name(fixture).read_text())
+    assert saved == make().to_dict()
+    first_release = json.loads(Path(__file__).with_name(fixture).read_text())
+    assert keys_of(first_release, saved) == first_release
     assert saved["version"] == 1
 
 

@@ -29,7 +29,7 @@ def test_a_check_reads_as_cause_evidence_advice_layers_and_what_was_not_examined
 def test_a_run_adds_the_best_epoch_the_step_and_the_updates():
     lines = str(watched()).splitlines()
     assert lines[1] == "30 steps. Best validation loss 1.5, at epoch 1 (counting from 0), step 20."
-    assert lines[3] == "warning  overfitting  at first, from step 20"
+    assert lines[3] == 'warning  overfitting  at layer "first", from step 20'
     assert (lines[7].split()[-2], lines[8].split()[-2]) == ("update", "0.001")
 
 

@@ -5,7 +5,7 @@ import pytest
 import denge
 from denge.diagnosis.catalogue import RULES
 from denge.diagnosis.manual import page
-from denge.rule_support.rule import EXAMPLE_SETUP
+from denge.rule_support.examples import EXAMPLE_SETUP
 
 
 def report_on(example):
@@ -14,16 +14,17 @@ def report_on(example):
     return denge.check(**{name: scope[name] for name in ("model", "inputs", "targets", "loss", "optimizer")})
 
 
-@pytest.mark.parametrize("rule", BATCH_RULES, ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", [rule for rule in RULES.values() if rule.find], ids=lambda rule: rule.name)
 def test_the_wrong_example_trips_the_rule_and_the_right_one_passes(rule):
     wrong, right = report_on(rule.wrong), report_on(rule.right)
     assert wrong.findings[0].rule == rule.name, wrong
+    assert wrong.findings[0].evidence and all(type(v) is float for v in wrong.findings[0].evidence.values())
     assert right.ok and rule.name not in [finding.rule for finding in right.findings], right
 
 
 def test_rules_point_to_methods_and_rules_that_exist():
     assert [r.name for r in RULES.values() if r.reference and not hasattr(denge.reference, r.reference)] == []
-    assert {name for rule in RULES.values() for name in rule.explains} <= set(RULES)
+    assert {name for rule in RULES.values() for name in (*rule.causes, *rule.leads_to)} <= set(RULES)
 
 
 def test_the_manual_page_is_current():

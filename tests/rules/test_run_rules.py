@@ -2,27 +2,34 @@
 
 import numpy as np
 import pytest
-from denge.diagnosis.run_judge import judge_run
 
 from denge.analysis.curves import jitter
 from denge.analysis.run import NonFiniteSteps, RunSoFar, Sample
-from denge.diagnosis.catalogue import RULES, RUN_RULES
+from denge.diagnosis.catalogue import RULES
 from denge.diagnosis.ignoring import Ignored
+from denge.diagnosis.judge import judge
 from denge.report.finding import Finding
 from denge.report.history import Curve
-from denge.rule_support.rule import EXAMPLE_SETUP
+from denge.rule_support.examples import EXAMPLE_SETUP
 
 SEEDS = range(40)
 SHARES = np.linspace(0, 1, 400)
 
 
-@pytest.mark.parametrize("rule", RUN_RULES, ids=lambda rule: rule.name)
+@pytest.mark.parametrize(
+    "rule", [rule for rule in RULES.values() if not rule.find], ids=lambda rule: rule.name
+)
 def test_the_wrong_example_trips_the_rule_alone_and_the_right_one_nothing(rule, caplog):
     for example, expected in ((rule.right, []), (rule.wrong, [rule.name])):
         exec(EXAMPLE_SETUP + example, names := {})
         assert [finding.rule for finding in names["run"].report().findings] == expected
         assert [record.finding.rule for record in caplog.records] == expected
-    assert RULES[rule.name] is rule
+    assert names["run"].report().findings[0].evidence
+
+
+def judge_run(run, ignored):
+    verdict = judge(None, run, ignored)
+    return verdict.findings, verdict.skipped
 
 
 def curve(values, every=1):
@@ -138,7 +145,7 @@ def test_divergence_is_dated(after):
 
 
 def test_nan_after_a_blow_up_is_one_finding_and_shows_again_if_the_blow_up_is_ignored():
-    broken = so_far([2.3, 40, 1e5, 1e20], breakdown=NonFiniteSteps(loss_step=5, weights_step=6))
+    broken = so_far([2.3, 40, 1e5, 1e20], non_finite=NonFiniteSteps(loss_step=5, weights_step=6))
     (finding,), _ = judge_run(broken, Ignored())
     assert (finding.rule, finding.consequences) == (
         "diverging",

@@ -19,7 +19,8 @@ class AssumedLoss:
         self._announced = False
 
     def __call__(self, output: Any, targets: Any) -> Tensor:
-        if (own := own_loss(output)) is not None:
+        # A scalar beside the scores in a plain tuple, from a model that saw no targets, is an auxiliary loss.
+        if type(output) is not tuple and (own := own_loss(output)) is not None:
             return own
         scores = next(tensors_in(output), None)
         if scores is None or not isinstance(targets, Tensor):

@@ -7,6 +7,7 @@ from torch import nn
 
 from denge._batches import Loss, Step
 from denge._errors import DengeError
+from denge._undo import undoing
 from denge.analysis.facts import Facts
 from denge.analysis.graph import activation_fed
 from denge.diagnosis.ignoring import Ignored, parse_ignore
@@ -19,6 +20,7 @@ from denge.report.report import Report
 from denge.training.optimizers import OptimizerSpec
 
 
+@undoing()
 def check(
     model: nn.Module,
     inputs: Any,

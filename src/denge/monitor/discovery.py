@@ -282,7 +282,7 @@ def _has_weights(module: nn.Module) -> bool:
 
 def _weights_of(recording: Recording) -> set[Tensor]:
     """The parameters of the recorded modules that the loss reaches."""
-    held = {p for module in recording.modules for p in module.parameters() if p.requires_grad}
+    held: set[Tensor] = {p for module in recording.modules for p in module.parameters() if p.requires_grad}
     return held & recording.reached or held
 
 

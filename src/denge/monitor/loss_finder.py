@@ -97,7 +97,7 @@ class LossFinder(TorchFunctionMode):
         self._note(result, _Derived(recipe, first.samples, first.call, None, summed), _terms_summed(call))
 
     def _only_rescales(self, call: Call, scalar: _Derived) -> bool:
-        """Whether the call only applies accumulation, a loss scale, or a penalty that validation leaves out."""
+        """Whether the call only scales the loss, or adds a penalty that validation leaves out."""
         if scalar.value is None:
             return False
         negative = any(isinstance(argument, int | float) and argument < 0 for argument in call.args)

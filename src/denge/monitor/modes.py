@@ -26,7 +26,7 @@ class Modes:
         return self._steps > 0 and self._latest_step == step
 
     def note_step(self, optimizer: Optimizer, step: int) -> bool:
-        """Return whether steps in eval mode have just begun. It runs at every step, so it mostly reads one flag."""
+        """Return whether steps in eval mode have just begun. At most steps, it reads one flag."""
         if optimizer not in self._learners:
             held = set(held_by(optimizer))
             modules = self._model.modules()

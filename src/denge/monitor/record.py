@@ -85,7 +85,7 @@ class RunRecord:
         return self.non_finite.summary(self.train, self.val, self.step)
 
     def announce(self, *, finished: bool) -> bool:
-        """Announce new findings. Return whether there is news: one of those, or a loss that has gone back up."""
+        """Announce new findings. Return whether there are any, or the loss has gone back up."""
         if 0 < self.step < FIRST_ANNOUNCEMENT and not (finished or self.non_finite_steps().fatal):
             return False
         run = self._so_far(finished)

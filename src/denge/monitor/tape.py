@@ -163,8 +163,8 @@ class Tape(TorchFunctionMode):
         given: Any,
         line: SourceLine | None,
     ) -> Entry:
-        made = [(t, *self._made_by[t]) for t in tensors_in(given) if t in self._made_by]
-        faithful = all(e.faithful and (e.gave_gradients[i] or t.grad_fn is None) for t, e, i in made)
+        made = [(t, self._made_by[t]) for t in tensors_in(given) if t in self._made_by]
+        faithful = all(e.faithful and (e.gave_gradients[i] or t.grad_fn is None) for t, (e, i) in made)
         alone = not isinstance(function, nn.Module) and all(e.of_weights_alone for e, _ in sources.values())
         devices = ("cpu", *(tensor.device.type for tensor in tensors_in(given)))
         casting = [d for d in devices if torch.amp.is_autocast_available(d) and torch.is_autocast_enabled(d)]

@@ -74,7 +74,7 @@ def _few_values(parameter: Tensor) -> Tensor:
 
 
 class UpdatedByHand(Optimizer):
-    """Stands for a loop that changes the weights itself. A step is a change between two calls of the model."""
+    """Stands for a loop that changes the weights itself. A step is a change between two calls."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model.parameters(), {})

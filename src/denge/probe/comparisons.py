@@ -51,7 +51,7 @@ def _of_classes(labels: np.ndarray) -> Targets | None:
         return None
     classes, counts = np.unique(labels, return_counts=True)
     shares = counts / len(labels)
-    variance = (1 - shares @ shares) * len(labels) / (len(labels) - 1)
+    variance = float(1 - shares @ shares) * len(labels) / (len(labels) - 1)
     return Targets(len(labels), dict(zip(map(int, classes), shares.tolist(), strict=True)), variance, True)
 
 

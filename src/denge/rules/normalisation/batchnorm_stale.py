@@ -38,7 +38,7 @@ def find(facts: Facts) -> Iterator[Claim]:
             "else than training mode, until they catch up.",
             "Check that the preprocessing is the one the model was trained with. If it is, measure them "
             "again:\n"
-            "    torch.optim.swa_utils.update_bn(loader, model)",
+            "    torch.optim.swa_utils.update_bn(loader, model, device=next(model.parameters()).device)",
             {"std_ratio": norm.std_ratio, "mean_shift": norm.mean_shift},
         )
 

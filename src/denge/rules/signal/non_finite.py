@@ -27,7 +27,10 @@ _LOOK_AT_THE_BATCH = (
     "Look in the batch of that step for missing values, and for a sample that is empty or masked entirely. "
     "To name the operation, run that batch through denge.check with weights from before it."
 )
-_MEASURE_AGAIN = "Measure them again:\n    torch.optim.swa_utils.update_bn(loader, model)"
+_MEASURE_AGAIN = (
+    "Measure them again:\n"
+    "    torch.optim.swa_utils.update_bn(loader, model, device=next(model.parameters()).device)"
+)
 
 
 def find(facts: Facts) -> Iterator[Claim]:

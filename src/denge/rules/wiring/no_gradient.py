@@ -78,6 +78,8 @@ def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Claim:
     place = f"in {cut.path or 'the forward pass'}" if cut.inside_model else "in the loss"
     # A step that trains one of several networks detaches the others on purpose.
     deliberate = facts.measured.loss_source == "step" and not cut.inside_model
+    # A constant offset has no part in a derivative that the model takes, as of an energy for its forces.
+    deliberate |= any(other.name == "derivative" and op in ancestors([other]) for other in run.ops)
     untrained = facts.measured.optimizer is not None and name not in facts.groups
     severity: Severity = "note" if deliberate or untrained else "error" if cut.grad_enabled else "warning"
     return _about(
@@ -121,7 +123,7 @@ def _flat(facts: Facts) -> Iterator[Claim]:
         cause = f"{stairs.name}() has slope zero" if stairs else "something after it multiplies by zero"
         yield RULE.claim(
             "note" if facts.trained and not stairs else "error",
-            op,
+            facts.forward.by_key.get(op.key, op.path),
             f"The gradient of {op.weights.parameter} is exactly zero, and stays so: {cause}.",
             "Use a smooth function or a straight-through estimator."
             if stairs
