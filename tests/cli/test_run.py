@@ -45,7 +45,7 @@ def saved(folder):
 def test_a_healthy_script(denge_run, tmp_path):
     result = denge_run(SCRIPTS / "healthy_training.py", "--epochs", "6")
     report = saved(tmp_path)
-    assert (result.exit_code, report["findings"], report["skipped"]) == (0, [], [])
+    assert (result.exit_code, report["ok"], report["skipped"]) == (0, True, [])
     printed = [float(line) for line in result.stdout.splitlines()]
     assert report["history"]["curves"]["val_loss"]["values"] == pytest.approx(printed, rel=1e-5)
     assert len(printed) == 6 and "no fault found" in result.stderr

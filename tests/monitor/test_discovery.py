@@ -125,7 +125,10 @@ def test_rival_losses_are_not_judged():
             steps(critic, optimizers[1], None, 1, lambda _: -critic(generator(batch()[0])).mean())
 
     (report,), _ = discovered(program)
-    assert not rules(report) and not report.history.curves and "diverging" in report.skipped[-1].what
+    assert not rules(report) and not report.history.curves
+    assert "losses of their own" in next(
+        entry.reason for entry in report.skipped if entry.what == "diverging"
+    )
 
 
 def test_each_fold_is_a_run_of_its_own():
@@ -137,7 +140,9 @@ def test_each_fold_is_a_run_of_its_own():
     reports, _ = discovered(program)
     assert [(report.history.steps, report.ok) for report in reports] == [(30, True), (40, True)]
     assert [len(report.history.curves["train_loss"]) for report in reports] == [30, 40]
-    assert [entry.what for entry in reports[0].skipped] == ["overfitting and underfitting"]
+    assert "other batches" in next(
+        entry.reason for entry in reports[0].skipped if entry.what == "overfitting"
+    )
 
 
 def test_a_compiled_model_is_compiled_once():

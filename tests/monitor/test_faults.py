@@ -161,7 +161,7 @@ def test_a_loop_that_never_calls_backward():
             run.log(train_loss=loss_on(model))
             optimizer.step()
     (finding,) = run.report().findings
-    assert (finding.rule, finding.severity) == ("update-size", "error") and "backward()" in finding.advice
+    assert (finding.rule, finding.severity) == ("no-update", "error") and "backward()" in finding.advice
 
 
 class Root(nn.Module):
@@ -210,7 +210,7 @@ def test_a_validation_loss_that_stays_nan():
         epochs(model, optimizer, run, 2)
         model[1].running_var.fill_(math.nan)
         epochs(model, optimizer, run, 2)
-    assert [(f.rule, f.severity, f.step) for f in run.report().findings] == [("non-finite", "warning", 30)]
+    assert [(f.rule, f.where, f.step) for f in run.report().findings] == [("non-finite", "1", 30)]
 
 
 def scaled_run(bad_steps, fused, enabled=True):

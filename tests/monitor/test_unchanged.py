@@ -203,7 +203,7 @@ def test_other_ways_to_compile(graphs, how):
 
     report = assert_same_with_and_without(build, loop)
     assert 1 <= len(captured) <= 2
-    unseen = "the signal rules" in [entry.what for entry in report.skipped]
+    unseen = "vanishing-signal" in [entry.what for entry in report.skipped]
     assert unseen == (how in ("in place", "the whole step")) == (report.layers[0].signal is None)
     assert report.layers[0].update > 0 and not rules(report)
 

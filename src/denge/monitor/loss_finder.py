@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from denge._batches import output_tensors, tensors_in
-from denge._torch_private import inside_transform, jit_is_tracing, without_function_modes
+from denge._torch_private import inside_transform, jit_is_tracing
 from denge.monitor.evaluated_sets import data_in_use
 from denge.monitor.hooks import is_paused
 from denge.monitor.live import BACKWARD
@@ -70,8 +70,7 @@ class LossFinder(TorchFunctionMode):
 
     def _guarded(self, action: Callable[..., None], *arguments: Any) -> None:
         try:
-            with without_function_modes():
-                action(*arguments)
+            action(*arguments)
         except Exception as error:
             self._fail(error)
 

@@ -82,7 +82,10 @@ class Tape(TorchFunctionMode):
         if isinstance(prepared, Entry):
             self._guarded(self._bind, prepared, args, result)
         elif prepared is not None:
-            self._guarded(self._on_recorded, prepared)
+            try:
+                self._on_recorded(prepared)
+            except Exception as error:
+                self._fail(error)
         return result
 
     def _guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:

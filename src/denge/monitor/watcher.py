@@ -84,7 +84,8 @@ class Watcher:
         record = self.record
         record.backward_line = record.backward_line or recording.line
         # Weights that training has broken say nothing of how the model began.
-        if record.first_batch.wanted and not (record.step and record.non_finite_steps().fatal):
+        broken = record.step and record.non_finite_steps().fatal
+        if record.first_batch.wanted and not (broken or self.failed):
             optimizers = [] if self._by_hand else list(self._steps)
             self.guarded(record.first_batch.examine, recording, optimizers, record.step + 1)
 

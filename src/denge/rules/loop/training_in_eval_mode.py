@@ -44,7 +44,7 @@ RULE = Rule(
     wrong=run_example(_SETUP, epochs=30, without="model.train()"),
     right=run_example(_SETUP, epochs=30),
     find_in_run=find,
-    causes=("overfitting", *BLOW_UP, *SLOW_LEARNING),
+    causes=(*BLOW_UP, *SLOW_LEARNING),
     leads_to=BROKEN_SIGNAL,
     reference="Dropout",
 )

@@ -66,6 +66,5 @@ RULE = Rule(
     shows_in="gradient",
     causes=SLOW_LEARNING,
     clears_below=STUCK,
-    arises_above=STUCK,
     reference="layernorm_backward",
 )
