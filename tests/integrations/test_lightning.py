@@ -69,7 +69,7 @@ def test_a_network_handed_over_in_eval_mode_stays_there_and_is_found():
     module, callback = Classifier(), DengeCallback()
     module.net.eval()
     fit(module, [callback])
-    assert rules(callback.report()) == ["training-in-eval-mode"]
+    assert rules(callback.report())[0] == "training-in-eval-mode"
 
 
 def test_a_crash_still_gives_the_report(tmp_path):

@@ -12,7 +12,8 @@ import denge
 
 
 def network():
-    return nn.Sequential(nn.Linear(8, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.2), nn.Linear(32, 2))
+    hidden = nn.Linear(8, 32, bias=False), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.2)
+    return nn.Sequential(*hidden, nn.Linear(32, 2))
 
 
 def batch(size=32, device="cpu"):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from monitor.loops import batch, epochs, global_hooks, loss_on, network, rules, sgd, steps
+from monitor.loops import batch, epochs, global_hooks, loss_on, network, sgd, steps
 from torch import nn
 
 from denge.diagnosis.ignoring import Ignored
@@ -125,7 +125,7 @@ def test_rival_losses_are_not_judged():
             steps(critic, optimizers[1], None, 1, lambda _: -critic(generator(batch()[0])).mean())
 
     (report,), _ = discovered(program)
-    assert not rules(report) and not report.history.curves
+    assert report.ok and not report.history.curves
     assert "losses of their own" in next(
         entry.reason for entry in report.skipped if entry.what == "diverging"
     )

@@ -70,10 +70,12 @@ def test_a_model_compiled_in_place_left_in_eval_mode():
 
 def test_eval_mode_is_no_fault_where_it_changes_nothing_that_trains():
     assert not rules(left_in_eval(mlp()))
-    assert not rules(left_in_eval(nn.Sequential(network()[:4].requires_grad_(False), nn.Linear(32, 2))))
+    assert not rules(
+        left_in_eval(nn.Sequential(network()[:4].requires_grad_(False).eval(), nn.Linear(32, 2)))
+    )
     model = network()
     model[1].eval()  # frozen statistics, by design
-    assert not rules(watched(model, sgd(model), 40))
+    assert watched(model, sgd(model), 40).ok
 
 
 def test_eval_mode_only_between_backward_and_step_is_no_fault():
@@ -201,7 +203,7 @@ def test_one_bad_batch_blames_no_layer(logs):
 def test_a_parameter_that_is_meant_to_be_infinite_is_no_fault():
     model = network()
     model.forbidden = nn.Parameter(torch.tensor([-math.inf, 0.0]))
-    assert not rules(watched(model, sgd(model), 10))
+    assert rules(watched(model, sgd(model), 10)) == ["no-gradient"]  # a note, since nothing uses it
 
 
 def test_a_validation_loss_that_stays_nan():

@@ -57,7 +57,7 @@ class FrozenEncoder(nn.Module):
 
 MODELS = {
     "dropout and batch norm": network,
-    "in place": lambda: nn.Sequential(nn.Linear(8, 8), nn.ReLU(True), nn.Linear(8, 2), nn.Dropout(0.1, True)),
+    "in place": lambda: nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.1, True), nn.ReLU(True), nn.Linear(8, 2)),
     "lazy": lambda: nn.Sequential(nn.LazyLinear(16), nn.LazyBatchNorm1d(), nn.ReLU(), nn.LazyLinear(2)),
     "spectral norm": lambda: nn.Sequential(
         nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)), network()
@@ -202,7 +202,7 @@ def test_other_ways_to_compile(graphs, how):
         return model, sgd(model)
 
     report = assert_same_with_and_without(build, loop)
-    assert 1 <= len(captured) <= 2
+    assert 1 <= len(captured) <= (3 if how == "the loss" else 2)  # once for each of denge's function modes
     unseen = "vanishing-signal" in [entry.what for entry in report.skipped]
     assert unseen == (how in ("in place", "the whole step")) == (report.layers[0].signal is None)
     assert report.layers[0].update > 0 and not rules(report)

@@ -181,6 +181,10 @@ class RunSoFar:
     def batch_noise(self) -> float:
         return max(relative_jitter(self.probed.values), relative_jitter(self.train.values))
 
+    def is_innate(self, finding: Finding) -> bool:
+        """Whether a sample's finding was there before training could bring it about."""
+        return (finding.step or 0) <= (self.first_batch_step if self.first_batch else AT_THE_START)
+
     def start_of(self, curve: Curve) -> float:
         first = curve.values[0]
         if self.batch_noise <= NOISY_BATCHES:

@@ -25,13 +25,13 @@ def fold(onsets: dict[Claim, Onset], facts: Facts | None, ignored: Ignored) -> l
     """Return the root causes, the worst first. An ignored one takes its consequences with it."""
     # To ignore the description of a curve says nothing about the faults behind it.
     kept = (c for c in onsets if not (RULES[c.finding.rule].describes_curve and c.finding in ignored))
-    claims = sorted(kept, key=lambda claim: (onsets[claim], _RANKS[claim.finding.rule]))
+    root_of = roots({claim: onsets[claim] for claim in kept}, facts)
     families: dict[Claim, list[Claim]] = {}
-    for claim, root in _roots(claims, onsets, facts).items():
+    for claim, root in root_of.items():
         if claim.finding not in ignored and root.finding not in ignored:
             families.setdefault(root, []).append(claim)
     alike: dict[object, list[Finding]] = {}
-    for root in filter(families.__contains__, claims):
+    for root in filter(families.__contains__, root_of):
         rule = RULES[root.finding.rule]
         branch = facts.branch_of(root.ops[0]) if facts and root.ops and rule.shows_in == "signal" else None
         finding = _absorb(root, [claim for claim in families[root] if claim is not root], onsets)
@@ -40,7 +40,10 @@ def fold(onsets: dict[Claim, Onset], facts: Facts | None, ignored: Ignored) -> l
     return sorted(merged, key=lambda f: (SEVERITIES.index(f.severity), RULES[f.rule].describes_curve))
 
 
-def _roots(claims: list[Claim], onsets: dict[Claim, Onset], facts: Facts | None) -> dict[Claim, Claim]:
+def roots(onsets: dict[Claim, Onset], facts: Facts | None) -> dict[Claim, Claim]:
+    """Map each claim to its root cause, which may be itself. The earliest claims come first."""
+    claims = sorted(onsets, key=lambda claim: (onsets[claim], _RANKS[claim.finding.rule]))
+
     @cache
     def reach(cause: Claim, backwards: bool) -> set[Op]:
         assert facts is not None

@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 
 from denge._skipped import Skipped
 from denge.analysis.facts import Facts
-from denge.analysis.run import AT_THE_START, RunSoFar
+from denge.analysis.run import RunSoFar
 from denge.diagnosis.catalogue import RULES
-from denge.diagnosis.folding import Onset, fold
+from denge.diagnosis.folding import Onset, fold, roots
 from denge.diagnosis.ignoring import Ignored
 from denge.diagnosis.lasting import arisen, still_holds
 from denge.report.finding import Finding
@@ -31,22 +31,18 @@ class _Results:
     unmet: dict[str, str]  # the reason, by the rule's name
 
 
-_of_batches: WeakKeyDictionary[Facts, _Results] = WeakKeyDictionary()  # a run asks of its first batch often
+# A run asks about its first batch again and again.
+_of_batches: WeakKeyDictionary[Facts, tuple[dict[Claim, Claim], dict[str, str]]] = WeakKeyDictionary()
 
 
 def judge(batch: Facts | None, run: RunSoFar | None, ignored: Ignored) -> Verdict:
     """Judge a batch alone, or a run with its first batch."""
-    claims: dict[Claim, Onset] = {}
-    unmet: dict[str, str] = {}
-    if batch is not None:
-        if batch not in _of_batches:
-            _of_batches[batch] = _apply(batch, ((r, r.find, r.needs) for r in RULES.values()))
-        claims = dict.fromkeys(_of_batches[batch].claims, Onset.AT_THE_START)
-        unmet = dict(_of_batches[batch].unmet)
+    root_of, unmet = _judge_batch(batch) if batch else ({}, {})
     if run is None:
-        unmet |= {rule.name: ONLY_IN_A_RUN for rule in RULES.values() if rule.find is None}
+        claims = dict.fromkeys(root_of, Onset.AT_THE_START)
+        unmet = unmet | {rule.name: ONLY_IN_A_RUN for rule in RULES.values() if rule.find is None}
     else:
-        claims, unmet = _with_run(claims, unmet, batch, run)
+        claims, unmet = _with_run(root_of, dict(unmet), batch, run)
     findings = fold(claims, batch, ignored)
     named = {claim.finding.rule for claim in claims}
     unmet = {name: reason for name, reason in sorted(unmet.items()) if name not in named}
@@ -66,20 +62,28 @@ def judge_sample(facts: Facts, ignored: Ignored) -> tuple[list[Finding], set[str
     return findings, {claim.finding.rule for claim in claims}
 
 
+def _judge_batch(batch: Facts) -> tuple[dict[Claim, Claim], dict[str, str]]:
+    """Return the claims, each with its root cause, and the rules that were not applied."""
+    if batch not in _of_batches:
+        results = _apply(batch, ((rule, rule.find, rule.needs) for rule in RULES.values()))
+        _of_batches[batch] = roots(dict.fromkeys(results.claims, Onset.AT_THE_START), batch), results.unmet
+    return _of_batches[batch]
+
+
 def _with_run(
-    first: dict[Claim, Onset], unmet: dict[str, str], batch: Facts | None, run: RunSoFar
+    root_of: dict[Claim, Claim], unmet: dict[str, str], batch: Facts | None, run: RunSoFar
 ) -> tuple[dict[Claim, Onset], dict[str, str]]:
     claims = {
         replace(claim, finding=replace(claim.finding, step=run.first_batch_step)): Onset.AT_THE_START
-        for claim in first
-        if still_holds(claim, run)
+        for claim, root in root_of.items()
+        if still_holds(claim, root, run)
     }
     standing = {claim.finding.rule for claim in claims if claim.finding.severity != "note"}
     results = _apply(run, ((rule, rule.find_in_run, rule.needs_in_run) for rule in RULES.values()))
     claims |= dict.fromkeys(results.claims, Onset.IN_THE_LOOP)
     for finding in arisen(run):
         if finding.rule not in standing:
-            innate = (finding.step or 0) <= AT_THE_START
+            innate = run.is_innate(finding)
             claims[Claim(finding)] = Onset.AT_THE_START if innate else Onset.FROM_TRAINING
     if batch is None:
         sampled = any(sample.tripped is not None for sample in run.samples)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from denge.analysis.run import AT_THE_START, RECENT_SAMPLES, STUCK, RunSoFar
+from denge.analysis.run import RECENT_SAMPLES, STUCK, RunSoFar
 from denge.diagnosis.catalogue import RULES
 from denge.report.finding import Finding
 from denge.rule_support.rule import Claim
@@ -13,11 +13,16 @@ FEWEST_STEPS, FEWEST_STEPS_WHILE_RUNNING = 5, 100
 LARGE_STEP = 0.03  # of a typical layer's weights; sound runs mostly stay under 0.01
 
 
-def still_holds(claim: Claim, run: RunSoFar) -> bool:
-    """A claim about the first batch stands until it is measured to be gone, and the loss has fallen."""
+def still_holds(claim: Claim, root: Claim, run: RunSoFar) -> bool:
+    """A claim about the first batch stands until it is measured to be gone, and the loss has fallen.
+
+    One that is not measured again goes with its root cause.
+    """
     if claim.until_learning in run.learning:
         return False
     rule = RULES[claim.finding.rule]
+    if rule.clears_below is None and claim is not root:
+        return still_holds(root, root, run)
     latest = next((sample.tripped for sample in run.samples[::-1] if sample.tripped is not None), None)
     if rule.clears_below is None or latest is None or rule.name in latest:
         return True
@@ -34,7 +39,7 @@ def arisen(run: RunSoFar) -> Iterator[Finding]:
         if len(streak) < RECENT_SAMPLES or early or not _borne_out(run, latest):
             continue
         first = streak[-1]
-        if (first.step or 0) <= AT_THE_START:
+        if run.is_innate(first):
             yield first
         else:
             yield replace(latest, step=first.step, advice=f"{_blame(run, first.step or 0)} {latest.advice}")

@@ -33,6 +33,9 @@ class FirstBatch:
         if isinstance(facts, str):
             self.missing = facts
             return
+        if recording.scaled and facts.measured.origin:  # the scaler skips this batch, so wait for another
+            self.wanted, self.missing = True, "no batch with a finite loss was seen"
+            return
         self.facts = facts
         held = {parameter for optimizer in optimizers for parameter in held_by(optimizer)}
         for name, parameter in self._model.named_parameters():

@@ -28,7 +28,8 @@ class ValidationWindows:
     def update(self) -> None:
         """Put the hooks on or take them off, for the time until the next step."""
         record = self._watcher.record
-        due = self._first <= record.step <= FIRST_STEPS or abs(record.step - self._expected) <= 1
+        expected = self._latest > 0 and abs(record.step - self._expected) <= 1
+        due = expected or self._first <= record.step <= FIRST_STEPS
         wanted = not self._watcher.failed and (self._by_hand or (due and not record.validations.enough))
         if wanted and not self._open:
             self._calls.hooks.attach()
