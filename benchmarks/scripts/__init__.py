@@ -1,0 +1,1 @@
+"""Training scripts that `denge run` is scored on."""
