@@ -46,6 +46,20 @@ def descendants(run: Pass, roots: Iterable[Op]) -> set[Op]:
     return found
 
 
+def is_on_every_path(run: Pass, op: Op) -> bool:
+    """Whether no signal gets from a first layer to the loss without passing `op`."""
+    pending = [run.loss] if run.loss else list(run.outputs)
+    seen = {op, *pending}
+    while pending:
+        each = pending.pop()
+        before = [parent for parent in each.signals if parent in run.after_a_layer]
+        if each.weights is not None and not before:
+            return False
+        pending += [parent for parent in before if parent not in seen]
+        seen.update(before)
+    return op in run.reaches_loss
+
+
 def fewest_layers(run: Pass) -> dict[Op, int]:
     """For each value, the fewest layers on any way to it from the input. Skip connections keep it small."""
     fewest: dict[Op, int] = {}

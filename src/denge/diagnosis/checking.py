@@ -10,6 +10,7 @@ from denge._errors import DengeError
 from denge._undo import undoing
 from denge.analysis.facts import Facts
 from denge.analysis.graph import activation_fed
+from denge.analysis.step_size import is_in_doubt
 from denge.diagnosis.ignoring import Ignored, parse_ignore
 from denge.diagnosis.judge import judge
 from denge.probe.examine import examine
@@ -47,7 +48,11 @@ def check(
     """
     task = Task(model, inputs, targets, loss, step, seed)
     ignored = parse_ignore(ignore, dict(model.named_modules(remove_duplicate=False)))
-    return report_on(model, examine(task, optimizer), ignored)
+    return report_on(model, examine_before_a_run(task, optimizer), ignored)
+
+
+def examine_before_a_run(task: Task, optimizer: OptimizerSpec) -> Measurements:
+    return examine(task, optimizer, needs_steps=lambda measured: is_in_doubt(Facts(measured)))
 
 
 def report_on(model: nn.Module, measured: Measurements, ignored: Ignored) -> Report:
@@ -69,7 +74,7 @@ def layers_of(run: Pass) -> list[Layer]:
 def _layer(run: Pass, op: Op) -> Layer:
     assert op.weights is not None
     activation = activation_fed(run, op)
-    units = activation.units if activation else None
+    units = activation.units if activation else op.units
     varied = op.signal is not None and op.signal.samples > 1
     return Layer(
         path=op.path,

@@ -1,6 +1,6 @@
 """The whole examination: one measured pass, and the further experiments that it shows to be worthwhile."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +14,11 @@ from denge.probe.experiments.changed_samples import could_mix_samples, find_leak
 from denge.probe.experiments.eval_pass import masks_in_eval_mode
 from denge.probe.experiments.few_steps import take_few_steps
 from denge.probe.experiments.large_scores import find_squashed_scores
+from denge.probe.experiments.later_tokens import find_token_targets
 from denge.probe.experiments.measured_pass import measured_pass
 from denge.probe.experiments.non_finite_origin import find_origin
 from denge.probe.experiments.penalty_alone import measure_penalty
+from denge.probe.experiments.real_steps import take_real_steps
 from denge.probe.experiments.second_pass import masks_of_second_pass
 from denge.probe.experiments.without_dropout import remeasure_without_dropout
 from denge.probe.measurements import (
@@ -34,8 +36,17 @@ from denge.probe.sandbox import Sandbox, sandboxed
 from denge.probe.task import Task
 
 
-def examine(task: Task, optimizer: Any = None, others: Sequence[Optimizer] = ()) -> Measurements:
-    """Measure the task. `others` are further optimisers, each of which trains a part of the model."""
+def examine(
+    task: Task,
+    optimizer: Any = None,
+    others: Sequence[Optimizer] = (),
+    *,
+    needs_steps: Callable[[Measurements], bool] | None = None,
+) -> Measurements:
+    """Measure the task. `others` are further optimisers, each of which trains a part of the model.
+
+    `needs_steps` is given where no run follows, and says whether a few real steps are worth their cost.
+    """
     with sandboxed(task) as sandbox:
         optimizer = resolve_optimizer(optimizer, task.model)
         optimizers = [optimizer, *others] if optimizer else []
@@ -50,9 +61,15 @@ def examine(task: Task, optimizer: Any = None, others: Sequence[Optimizer] = ())
             routed=_routed(task.model),
             unseen=tuple(_unseen(first)),
             idle_dropouts=_idle_dropouts(task.model, first),
+            before_a_run=needs_steps is not None,
             lost_epsilon=next(_lost_epsilons(optimizers, recorder.parameters), None),
         )
-        return measured if measured.origin else _with_experiments(sandbox, measured)
+        if measured.origin:
+            return measured
+        measured = _with_experiments(sandbox, measured)
+        if optimizer and needs_steps and needs_steps(measured):
+            return replace(measured, real_steps=take_real_steps(sandbox, optimizer))
+        return measured
 
 
 def read_optimizers(
@@ -76,8 +93,11 @@ def _with_experiments(sandbox: Sandbox, measured: Measurements) -> Measurements:
             measured = replace(measured, eval_failure=in_eval)
         else:
             measured = replace(measured, evaluation=in_eval)
+    tokens = find_token_targets(sandbox, first)
     return replace(
         measured,
+        token_targets=None if isinstance(tokens, str) else tokens,
+        token_failure=tokens if isinstance(tokens, str) else None,
         after_few_steps=take_few_steps(sandbox, first),
         leak=find_leak(sandbox, first) if could_mix_samples(first) else None,
         squashed=find_squashed_scores(sandbox, first),

@@ -49,6 +49,7 @@ class Weights:
     rms: float = 0.0
     copies: float = 0.0  # the share of units whose weights equal another unit's
     structure: float = 1.0  # how aligned the units are; 1 for independent random weights
+    peak: float = 0.0  # the largest weight as a multiple of their rms
 
     @property
     def gain(self) -> float:
@@ -142,6 +143,18 @@ class Comparison:
 
 
 @dataclass(frozen=True, slots=True)
+class Attention:
+    """The weights of a weighted mean, where they meet the values."""
+
+    softmax: "Op" = field(repr=False)
+    lead: float  # of a typical query's best score over its second best
+    shape: tuple[int, ...]
+    key_axis: int  # along which the values are summed
+    softmax_axis: int  # along which the weights sum to one
+    sum_error: float  # how far from one a typical query's weights sum
+
+
+@dataclass(frozen=True, slots=True)
 class SourceLine:
     file: str
     number: int
@@ -178,6 +191,7 @@ class Op:
     columns: Columns | None = None
     norm: Norm | None = None
     mask: Mask | None = None
+    attention: Attention | None = None
     criterion: Criterion | None = None
     comparison: Comparison | None = None
     score_range: tuple[float, float] | None = None  # of what goes into an operation that takes raw scores
@@ -212,6 +226,7 @@ class Pass:
     loss: Op | None = None
     loss_value: float = 0.0
     parameters: dict[str, Parameter] = field(default_factory=dict)
+    returned_together: list[list[Op]] = field(default_factory=list)  # by one call of a module
 
     @cached_property
     def consumers(self) -> dict[Op, list[Op]]:
@@ -280,6 +295,7 @@ class Group:
     momentum: float
     weight_decay: float
     decoupled: bool
+    warms_up: bool = False  # a scheduler holds the rate below `learning_rate` for now
 
     @property
     def full_rate(self) -> float:
@@ -339,6 +355,24 @@ class Penalty:
     data_pull: float  # and of the rest of the loss's
 
 
+@dataclass(frozen=True, slots=True)
+class TokenTargets:
+    """The targets are the input's own tokens."""
+
+    offset: int  # 1 where each is the next token
+    loss: Op
+    moved: float  # the earlier predictions, as a share of their size, once later tokens were changed
+    mixer: Op | None  # where they first moved
+
+
+@dataclass(frozen=True, slots=True)
+class RealSteps:
+    """A few steps of the user's optimiser on the batch."""
+
+    losses: tuple[float, ...]  # from before the first step to after the last
+    after: Pass | None  # None where the loss stopped being finite
+
+
 @dataclass(frozen=True)
 class Measurements:
     """Everything known about a model on one batch. An experiment that was not needed is `None`."""
@@ -360,3 +394,7 @@ class Measurements:
     squashed: tuple[Op, ...] = ()  # take raw scores, and get values from 0 to 1 however large the scores are
     penalty: Penalty | None = None
     lost_epsilon: LostEpsilon | None = None
+    token_targets: TokenTargets | None = None
+    token_failure: str | None = None  # why later tokens could not be changed
+    before_a_run: bool = False  # no run is going on that would show the size of the steps itself
+    real_steps: RealSteps | None = None

@@ -58,6 +58,7 @@ RECURRENT_CELLS = _names("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
 CONVOLUTIONS = _names("conv1d conv2d conv3d")
 TRANSPOSED_CONVOLUTIONS = _names("conv_transpose1d conv_transpose2d conv_transpose3d")
 ATTENTION = "scaled_dot_product_attention"
+MATRIX_PRODUCTS = _names("matmul mm bmm baddbmm einsum")
 TO_PYTHON = _names("item to_number tolist numpy array")
 
 _ROOT_POWERS = {0.5: "sqrt", -0.5: "rsqrt"}
@@ -115,6 +116,17 @@ def intercepted(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if name == "pow" and len(args) > 1 and isinstance(args[1], float):
         name = _ROOT_POWERS.get(args[1], name)
     return Call(function, raw_name, name, args, kwargs)
+
+
+def einsum_parts(call: Call) -> tuple[list[tuple[Any, str]], str] | None:
+    """The two factors of an einsum, each with its letters, and the letters of the result."""
+    equation, *factors = call.args
+    if len(factors) == 1 and isinstance(factors[0], list | tuple):
+        factors = list(factors[0])
+    if not isinstance(equation, str) or "->" not in equation or len(factors) != 2:
+        return None
+    sources, result = equation.replace(" ", "").split("->")
+    return list(zip(factors, sources.split(","), strict=True)), result
 
 
 def recurrent_arguments(call: Call) -> tuple[list[Any], int, float, bool]:

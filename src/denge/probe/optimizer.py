@@ -7,7 +7,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from denge.probe.measurements import Group, OptimizerSettings
-from denge.training.optimizers import chosen_rate, require_optimizer
+from denge.training.optimizers import chosen_rate, require_optimizer, warms_up
 
 # Settings that only an optimiser which normalises its steps has: Adam and kin, RMSprop, Adagrad, Muon.
 _ADAPTIVE_SETTINGS = ("betas", "eps", "etas", "history_size")
@@ -40,4 +40,5 @@ def _read_group(group: dict[str, Any], names: dict[int, str], optimizer: Optimiz
         momentum=float(group.get("momentum") or 0.0),
         weight_decay=float(group.get("weight_decay") or 0.0),
         decoupled=bool(group.get("decoupled_weight_decay", decoupled)),
+        warms_up=warms_up(group),
     )

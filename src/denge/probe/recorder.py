@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from denge._batches import tensors_in
 from denge._torch_private import inside_transform, view_base
 from denge.probe import masks, operations
+from denge.probe.attention import measure_attention
 from denge.probe.comparisons import measure_comparison, measure_score_range
 from denge.probe.criteria import measure_criterion
 from denge.probe.deferred import DeferredValues
+from denge.probe.gates import measure_gates
 from denge.probe.measurements import Kind, Op, Pass, Weights
 from denge.probe.norms import describe_norm, smallest_number
 from denge.probe.operations import Call
@@ -27,6 +29,7 @@ from denge.probe.weight_use import WeightUse
 from denge.probe.weights import describe_weights, measure_parameters, measure_rows
 
 _MEASURED = (Kind.WEIGHTED, Kind.ACTIVATION, Kind.NORM, Kind.SUM, Kind.AFFINE, Kind.SOFTMAX)
+_MAY_ATTEND = operations.MATRIX_PRODUCTS - {"baddbmm"} | {operations.ATTENTION}
 
 
 class MaskRecorder(Tracer):
@@ -74,6 +77,8 @@ class Recorder(MaskRecorder):
             self._before_difference(op, call)
         if use is not None:
             self._before_layer(op, use)
+        elif op.name in _MAY_ATTEND and op.from_input and op.inside_model:
+            measure_attention(self, self.deferred, call, op)
         elif op.kind in (Kind.NORM, Kind.ACTIVATION, Kind.SUM):
             for tensor in tensors_in(call.args[: 2 if op.kind is Kind.SUM else 1]):
                 self._measure_argument(tensor, None)
@@ -89,6 +94,8 @@ class Recorder(MaskRecorder):
             measure_criterion(self.deferred, call, op, result)
         elif op.kind in _MEASURED and measurable(output):
             self._after(op, output)
+            if use is not None and use.layout == "recurrent":
+                measure_gates(self.deferred, op, call, output)
         elif op.name == "normalize" and measurable(output):
             self._check_epsilon(op, call.argument(3, "eps", default=1e-12), output)
         return result
@@ -105,9 +112,8 @@ class Recorder(MaskRecorder):
             self.deferred.later(values.append, loss.detach())
         self.deferred.fetch()
         self._matrices.clear()
-        return Pass(
-            self.ops, self.outputs, None if loss is None else self.op_of(loss), values[-1], parameters
-        )
+        end = None if loss is None else self.op_of(loss)
+        return Pass(self.ops, self.outputs, end, values[-1], parameters, self.returned_together)
 
     def _before_difference(self, op: Op, call: Call) -> None:
         """Measure a prediction less its target, which begins most losses that are written by hand."""

@@ -34,9 +34,13 @@ class Sandbox:
         self.task = task
         self.saved = saved
         self.loss_source = "step" if task.step else "loss" if task.loss else "output"
-        # Whether a pass has to run with gradients even where none is asked for. Any step may take its own.
-        self.needs_gradients = task.step is not None
+        self.differentiates = False  # a pass was seen to take derivatives itself
         self._device = destination(task.model, (task.inputs, task.targets))
+
+    @property
+    def needs_gradients(self) -> bool:
+        """Whether a pass has to run with gradients where none is asked for. Any step may take its own."""
+        return self.differentiates or self.task.step is not None
 
     def reset(self, *, training: bool = True) -> None:
         """Back to the model as it was handed over, in the mode asked for."""
@@ -115,7 +119,7 @@ class Sandbox:
             )
             raise DengeError(f"{actor} raised {_describe(error)}\n{hint}") from error
         finally:
-            self.needs_gradients |= tracer.differentiates
+            self.differentiates |= tracer.differentiates
 
 
 @contextmanager

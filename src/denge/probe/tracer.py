@@ -45,6 +45,7 @@ class Tracer(TorchFunctionMode):
         self.parameters = dict(model.named_parameters())
         self.ops: list[Op] = []
         self.outputs: list[Op] = []
+        self.returned_together: list[list[Op]] = []
         self.on_foreign_module: Callable[[nn.Module], None] = lambda module: None
         self.on_generator: Callable[[torch.Generator], None] = lambda generator: None
         self.differentiates = False  # the code takes derivatives itself, so it cannot run under no_grad
@@ -250,8 +251,11 @@ class Tracer(TorchFunctionMode):
         if isinstance(module, torch.jit.ScriptModule):
             self._bridge(module, args, output)
         self._stack.pop()
-        if self.path is None and id(module) in self._paths:
-            self.outputs += [op for tensor in output_tensors(output) if (op := self.op_of(tensor))]
+        outermost = self.path is None and id(module) in self._paths
+        if outermost or not isinstance(output, Tensor):
+            made = [op for tensor in output_tensors(output) if (op := self.op_of(tensor))]
+            self.outputs += made if outermost else []
+            self.returned_together += [made] if len(made) > 1 else []
 
     def _bridge(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
         parents = tuple(op for tensor in tensors_in(args) if (op := self.op_of(tensor)))

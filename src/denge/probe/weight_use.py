@@ -96,14 +96,10 @@ def _product(call: Call, is_weight: Callable[[Tensor], bool]) -> WeightUse | Non
 
 
 def _einsum(call: Call, is_weight: Callable[[Tensor], bool]) -> WeightUse | None:
-    equation, *operands = call.args
-    if len(operands) == 1 and isinstance(operands[0], list | tuple):
-        operands = list(operands[0])
-    if not isinstance(equation, str) or "->" not in equation or len(operands) != 2:
+    if (parts := operations.einsum_parts(call)) is None:
         return None
-    sources, result = equation.replace(" ", "").split("->")
-    pairs = sorted(zip(operands, sources.split(","), strict=True), key=lambda pair: is_weight(pair[0]))
-    (x, x_axes), (weight, weight_axes) = pairs
+    factors, result = parts
+    (x, x_axes), (weight, weight_axes) = sorted(factors, key=lambda pair: is_weight(pair[0]))
     summed = [axis for axis, letter in enumerate(weight_axes) if letter not in result]
     new = [axis for axis, letter in enumerate(weight_axes) if letter in result and letter not in x_axes]
     if is_weight(x) or "." in weight_axes or not summed or not new:

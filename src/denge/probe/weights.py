@@ -52,15 +52,16 @@ def measure_rows(deferred: DeferredValues, calls: list[Weights], rows: Tensor) -
         products = centred @ centred.T
     size = rows.numel()
 
-    def read(norm: float, marks: np.ndarray, products: np.ndarray, inputs: np.ndarray) -> None:
+    def read(norm: float, marks: np.ndarray, products: np.ndarray, inputs: np.ndarray, peak: float) -> None:
         with np.errstate(all="ignore"):
             copies, structure = _copies(marks), _structure(products, int(np.count_nonzero(inputs)))
         for weights in calls:
             weights.rms = norm / size**0.5
             weights.copies = copies if weights.units > 1 else 0.0
-            weights.structure = structure
+            weights.structure, weights.peak = structure, peak / weights.rms if norm else 0.0
 
-    deferred.later(read, norm_of(rows), marks, products, few.abs().sum(0))
+    sizes = few.abs()
+    deferred.later(read, norm_of(rows), marks, products, sizes.sum(0), sizes.amax())
 
 
 def _copies(marks: np.ndarray) -> float:

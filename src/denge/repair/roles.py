@@ -1,8 +1,8 @@
-"""What each layer is to the network: its output, the end of a residual branch, or a link in a plain stack."""
+"""What each layer is to the network: the end of a residual branch, or a link in a plain stack."""
 
 from dataclasses import dataclass
 
-from denge.analysis.graph import fewest_layers
+from denge.analysis.residuals import residuals
 from denge.probe.measurements import Kind, Op, Pass
 
 _KEEP_THE_UNITS = (Kind.NORM, Kind.DROPOUT, Kind.AFFINE)
@@ -15,31 +15,9 @@ class Branch:
     activation: str | None  # between that and the sum
 
 
-def heads(run: Pass) -> set[Op]:
-    """The layers that make the model's output, and do not merely add to a stream or feed a norm."""
-    found, seen, pending = set(), set(run.outputs), list(run.outputs)
-    while pending:
-        op = pending.pop()
-        if op.weights is not None:
-            if op.weights.layout in ("dense", "conv") and op not in run.hidden:
-                found.add(op)
-        elif op.kind not in (Kind.SUM, Kind.NORM):
-            pending += [parent for parent in op.signals if parent not in seen]
-            seen.update(op.signals)
-    return found
-
-
 def branches(run: Pass, scales: set[Op]) -> list[Branch]:
     """The residual branches. `scales` are the operations that apply a norm's scale."""
-    depth = fewest_layers(run)
-    found = []
-    for op in run.ops:
-        if op.kind is Kind.SUM and op.inside_model and op.pointwise_root is None and len(op.signals) == 2:
-            stream, branch = sorted(op.signals, key=depth.__getitem__)
-            skips = stream.shape == op.shape and depth[stream] < depth[branch]
-            if skips and (ending := _ending(branch, scales)):
-                found.append(ending)
-    return found
+    return [ending for each in residuals(run) if (ending := _ending(each.branch, scales))]
 
 
 def _ending(op: Op, scales: set[Op]) -> Branch | None:

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, field, replace
 
 from denge._errors import DengeError, did_you_mean
-from denge.analysis.graph import activation_fed, fewest_layers
+from denge.analysis.graph import activation_fed, fewest_layers, heads
 from denge.probe import operations
 from denge.probe.measurements import Op, ancestors
 from denge.repair.draws import Draw
 from denge.repair.find_weights import LayerSite, WeightsInUse
-from denge.repair.roles import branches, heads, next_in_stack
+from denge.repair.roles import branches, next_in_stack
 from denge.rule_support.advice import classic_gain
 
 CLASSIC = ("xavier", "glorot", "he")

@@ -14,6 +14,9 @@ NEAR = 1.15  # a scale within this factor of the classic one is the classic one
 _EXACT_FOR = ("relu", "leaky_relu", "prelu", "relu6", "tanh", None)
 _SHALLOW = 5
 LONGEST_LITERAL = 6
+POST_NORM_CURES = (
+    "Move each norm inside its branch (norm_first=True), or start the branches small, and warm the rate up."
+)
 _NAMES = {"relu": "a ReLU", "gelu": "a GELU", "silu": "a SiLU", "elu": "an ELU", "leaky_relu": "a leaky ReLU"}
 
 

@@ -19,6 +19,28 @@ targets, held_out_targets = inputs[:, :2].argmax(1), held_out[:, :2].argmax(1)""
 SMALL_NETWORK = "model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 2))\n"
 
 
+def token_example(
+    *, causal: bool = True, targets: str = "tokens[:, 1:]", axis: int = -1, scale: str = "/ 8"
+) -> str:
+    """Return an example with one head of attention, which predicts the next token."""
+    mask = "        scores = scores + torch.full_like(scores, -torch.inf).triu(1)\n" if causal else ""
+    return (
+        "class Model(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.embed, self.qkv = nn.Embedding(50, 64), nn.Linear(64, 192)\n"
+        "        self.head = nn.Linear(64, 50)\n\n"
+        "    def forward(self, tokens):\n"
+        "        x = self.embed(tokens)\n"
+        "        q, k, v = self.qkv(x).chunk(3, dim=-1)\n"
+        f"        scores = q @ k.mT {scale}\n"
+        f"{mask}"
+        f"        return self.head(x + scores.softmax(dim={axis}) @ v).mT\n\n"
+        "model, tokens = Model(), torch.randint(50, (8, 25))\n"
+        f"inputs, targets = tokens[:, :-1], {targets}"
+    )
+
+
 def run_example(
     setup: str, *, epochs: int = 150, before: str = "", between: str = "", after: str = "", without: str = ""
 ) -> str:

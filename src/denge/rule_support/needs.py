@@ -10,6 +10,10 @@ def optimizer(facts: Facts) -> str | None:
     return None if facts.measured.optimizer else "there is no optimiser to read"
 
 
+def no_run(facts: Facts) -> str | None:
+    return None if facts.measured.before_a_run else "the run shows this"
+
+
 def loss(facts: Facts) -> str | None:
     return "the loss is not known" if facts.measured.loss_source == "projection" else None
 
@@ -28,6 +32,10 @@ def finite_values(facts: Facts) -> str | None:
 
 def eval_pass(facts: Facts) -> str | None:
     return facts.measured.eval_failure
+
+
+def token_pass(facts: Facts) -> str | None:
+    return facts.measured.token_failure
 
 
 def training_losses(points: int) -> Callable[[RunSoFar], str | None]:

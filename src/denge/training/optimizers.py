@@ -52,6 +52,11 @@ def chosen_rate(group: dict[str, Any]) -> Any:
     return group.get("max_lr", group["initial_lr"]) if "initial_lr" in group else group.get("lr")
 
 
+def warms_up(group: dict[str, Any]) -> bool:
+    """Whether a scheduler holds the group's rate below the chosen one."""
+    return "initial_lr" in group and bool(group["lr"] < chosen_rate(group))
+
+
 def require_optimizer(given: object) -> Optimizer:
     if not isinstance(given, Optimizer):
         raise DengeError(
@@ -82,7 +87,9 @@ def _groups_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimizer
         raise DengeError(
             "The optimiser holds none of this model's parameters. Build it from model.parameters()."
         )
-    groups: list[dict[str, Any]] = [dict(_settings(group), params=[]) for group in optimizer.param_groups]
+    groups: list[dict[str, Any]] = [
+        dict(fresh_settings(group), params=[]) for group in optimizer.param_groups
+    ]
     for name, parameter in model_copy.named_parameters():
         index = group_of.get(originals[name]) if name in originals else 0
         if index is not None:
@@ -90,7 +97,8 @@ def _groups_for(model_copy: nn.Module, original: nn.Module, optimizer: Optimizer
     return groups
 
 
-def _settings(group: dict[str, Any]) -> dict[str, Any]:
+def fresh_settings(group: dict[str, Any]) -> dict[str, Any]:
+    """A group's settings as the user chose them, before any scheduler."""
     settings = copy.deepcopy({k: v for k, v in group.items() if k not in ("params", "param_names")})
     if "initial_lr" in settings:
         settings["lr"] = chosen_rate(settings)

@@ -1,5 +1,7 @@
 """Runs the batch with dropout off, since its noise would pass for signal."""
 
+from dataclasses import replace
+
 from denge.probe.measurements import Pass
 from denge.probe.recorder import Recorder
 from denge.probe.sandbox import Sandbox
@@ -19,3 +21,5 @@ def remeasure_without_dropout(sandbox: Sandbox, first: Pass) -> None:
         twin = twins.get(op.key)
         if twin is not None and twin.kind is op.kind:
             op.signal, op.units, op.criterion, op.norm = twin.signal, twin.units, twin.criterion, twin.norm
+            if op.attention and twin.attention:
+                op.attention = replace(twin.attention, softmax=op.attention.softmax)

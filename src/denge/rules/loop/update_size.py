@@ -1,13 +1,19 @@
 """The rule `update-size`."""
 
+import math
 from collections.abc import Iterator
 from statistics import median
 
+from denge.analysis.facts import Facts
+from denge.analysis.residuals import post_norm_stack
 from denge.analysis.run import RECENT_SAMPLES, STUCK, RunSoFar, Sample
+from denge.analysis.step_size import StepSize, step_size
 from denge.analysis.trained import presumed_trained
+from denge.probe.attention import SATURATED_LEAD
+from denge.probe.measurements import Measurements
 from denge.rule_support import needs
+from denge.rule_support.advice import POST_NORM_CURES
 from denge.rule_support.consequences import BROKEN_SIGNAL
-from denge.rule_support.examples import run_example
 from denge.rule_support.rule import Claim, Rule
 
 # One step as a share of a layer's weights. Runs that train keep most layers between 1e-4 and 1e-2.
@@ -23,7 +29,82 @@ WRECKING = 0.15
 DAMAGING, DAMAGE = 0.2, 0.5
 
 
-def find(run: RunSoFar) -> Iterator[Claim]:
+# Foreseen from one batch, and fitted on networks that were then trained. See docs/accuracy.md.
+# The pace is the geometric mean of a step's share of the weights and of the loss.
+PACE_UNDER_SGD, PACE_UNDER_ADAM, USUAL_PACE = 3e-4, 5.5e-4, 0.01
+ERASING = 2.0  # a step, as a multiple of the weights
+# A loss that rises under smaller steps than these mostly comes back.
+UNSETTLING, RISEN, BLOWN = 0.3, 1.5, 100.0
+COLLAPSED = 0.02  # of the share of the signal that depended on the input
+# Sums in a row. At these steps such stacks learn at first, and collapse within a few hundred steps.
+POST_NORMS, POST_NORM_UPDATE, POST_NORM_FALL = 16, 0.018, 0.5
+
+
+def find(facts: Facts) -> Iterator[Claim]:
+    size = step_size(facts)
+    if size is None:
+        return
+    evidence = {"update": size.update, "learning_rate": size.learning_rate, "loss_share": size.fall}
+    moves = (
+        f"At a rate of {size.learning_rate:.2g}, a step moves a typical layer by {size.update:.2g} of its "
+        "weights"
+    )
+    if harm := _harm(facts, size):
+        advice = f"Divide the learning rate by {float(f'{max(size.update / LARGE * 3, 10):.1g}'):,.0f}"
+        advice += "." if size.warms_up else ", and warm it up."
+        yield RULE.claim("warning", "", f"{moves}. {harm}", advice, evidence)
+    elif sums := _post_norms_at_risk(facts, size):
+        message = (
+            f"This is a deep post-norm stack, with a norm after each of {sums} residual sums, and it has no "
+            f"warm-up. {moves}, and such stacks then collapse within a few hundred steps."
+        )
+        yield RULE.claim("warning", "", message, f"{POST_NORM_CURES} Or use a fifth of the rate.", evidence)
+    elif pace := _too_slow(facts, size):
+        message = (
+            f"{moves}, and takes {size.fall:.1g} of the loss away. It will be thousands of steps before "
+            "much is learnt."
+        )
+        advice = f"Try a learning rate of {size.learning_rate * USUAL_PACE / pace:.1g}."
+        yield RULE.claim("warning", "", message, advice, evidence)
+
+
+def _too_slow(facts: Facts, size: StepSize) -> float:
+    # A zero output layer hides the gradient at first, and a trained model is moved gently on purpose.
+    if facts.criterion is None or facts.trained or facts.measured.after_few_steps:
+        return 0.0
+    pace = math.sqrt(size.update * size.fall)
+    return pace if pace < (PACE_UNDER_ADAM if facts.adaptive else PACE_UNDER_SGD) else 0.0
+
+
+def _harm(facts: Facts, size: StepSize) -> str | None:
+    if facts.trained:
+        wrecks = facts.adaptive and size.update > WRECKING
+        return "These layers look trained, and a few such steps erase that." if wrecks else None
+    steps = facts.measured.real_steps
+    if steps is not None:
+        taken = f"Within {len(steps.losses) - 1} real steps on this batch,"
+        first, last = steps.losses[0], steps.losses[-1]
+        if steps.after is None or not math.isfinite(last):
+            return f"{taken} the loss overflowed."
+        if last > (RISEN if size.update > UNSETTLING else BLOWN) * first:
+            return f"{taken} the loss rose from {first:.3g} to {last:.3g}."
+        before, after = facts.main_path, Facts(Measurements(steps.after)).main_path
+        if before and after and after.end.share < COLLAPSED * before.end.share:
+            return f"{taken} the output stopped depending on the input."
+        if any(op.attention and op.attention.lead > SATURATED_LEAD for op in steps.after.ops):
+            return f"{taken} attention's scores grew until each query saw one key."
+    erases = facts.adaptive and size.unnormalised_update > ERASING
+    return "Each step overwrites what the others have learnt." if erases else None
+
+
+def _post_norms_at_risk(facts: Facts, size: StepSize) -> int:
+    if facts.trained or size.warms_up or size.update < POST_NORM_UPDATE or size.fall < POST_NORM_FALL:
+        return 0
+    sums = len(post_norm_stack(facts.forward).sums)
+    return sums if sums >= POST_NORMS else 0
+
+
+def find_in_run(run: RunSoFar) -> Iterator[Claim]:
     samples = [sample for sample in run.samples if sample.updates]
     if claim := _wrecks_trained_layers(run, samples) or _while_stuck(run, samples) or _damages(samples):
         yield claim
@@ -108,22 +189,26 @@ def _while_stuck(run: RunSoFar, samples: list[Sample]) -> Claim | None:
     return None
 
 
-_SETUP = (
-    "model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 2))\n"
-    "optimizer = torch.optim.SGD(model.parameters(), lr={})"
+_MODEL = (
+    "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))\n"
+    "optimizer = torch.optim.Adam(model.parameters(), lr={})"
 )
+
 RULE = Rule(
     name="update-size",
     lesson="initialisation",
     summary="The steps are far too large or too small for the weights.",
     explanation="What counts is not the learning rate but how far one step moves a layer, as a share of its "
-    "weights: about a thousandth in most runs that train. The rule reads it from the weights themselves, so "
-    "it holds for any optimiser, schedule or clipping. It speaks while the loss is not falling, when the "
-    "first steps erase trained layers, and when large steps have left most of a layer dead or saturated. A "
-    "warm-up and the end of a schedule pass.",
-    wrong=run_example(_SETUP.format(1e-6)),
-    right=run_example(_SETUP.format(0.1)),
-    find_in_run=find,
+    "weights: between a thousandth and a hundredth in most runs that train. check foresees it from the "
+    "gradient, at the rate that a warm-up is heading for, and takes twelve real steps where that leaves "
+    "doubt. A run reads it from the weights themselves, so it holds for any optimiser, schedule or clipping. "
+    "There the rule speaks while the loss is not falling, when the first steps erase trained layers, and "
+    "when large steps have left most of a layer dead or saturated.",
+    wrong=_MODEL.format(1e-7),
+    right=_MODEL.format(1e-3),
+    find=find,
+    needs=(needs.no_run, needs.optimizer, needs.loss, needs.finite_values),
+    find_in_run=find_in_run,
     needs_in_run=(needs.steps(FEWEST_STEPS, FEWEST_STEPS_WHILE_RUNNING), needs.optimizer_steps),
     causes=("overfitting", "underfitting"),
     leads_to=BROKEN_SIGNAL,

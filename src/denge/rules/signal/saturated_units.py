@@ -15,12 +15,25 @@ from denge.rule_support.rule import Claim, Rule
 # gradient round a saturated branch, so those train until nearly nothing is left.
 SATURATED_SHARE = 0.5
 SATURATED_BRANCH = 0.85
+SATURATED_GATES = 0.25  # a gradient passes a recurrent layer's gates again at every step back in time
 
 
 def find(facts: Facts) -> Iterator[Claim]:
     if facts.trained:
         return
     run = facts.forward
+    gated = [op for op in run.layers if op.units and op.units.saturated > SATURATED_GATES]
+    for layers in facts.by_branch(op for op in gated if op in run.reaches_loss):
+        share = layers[0].units.saturated if layers[0].units else 0.0
+        yield RULE.claim(
+            "warning",
+            layers[0],
+            f"{share:.0%} of this recurrent layer's gates lie on their flat tails, where under 2% of the "
+            f"gradient gets through. {describe_scale(facts, layers[0])}",
+            f"Start the weights smaller:\n{init_call('auto', list(dict.fromkeys(op.path for op in layers)))}",
+            {"saturated_share": share, "layers": len(layers)},
+            layers,
+        )
     saturated: dict[Op, Op] = {}
     for op in run.ops:
         if op.units and op.units.saturated and op.kind is Kind.ACTIVATION and op in run.reaches_loss:
@@ -66,7 +79,7 @@ _MODEL = (
 RULE = Rule(
     name="saturated-units",
     lesson="initialisation",
-    summary="Most values sit on the flat tails of a tanh or a sigmoid.",
+    summary="Most values sit on the flat tails of a tanh or a sigmoid, or many recurrent gates do.",
     explanation="Weights that are too large push a bounded activation to its limits. The size of the signal "
     "then looks healthy, but each unit is a switch that passes almost no gradient. Trained models are "
     "exempt: they saturate on purpose.",

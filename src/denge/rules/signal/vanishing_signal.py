@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from denge.analysis.collapse import find_collapse
 from denge.analysis.facts import Facts
-from denge.analysis.graph import norm_scale
+from denge.analysis.graph import feeding_layer, norm_scale
 from denge.analysis.paths import SignalPath
+from denge.analysis.residuals import post_norm_stack
 from denge.analysis.run import STUCK
 from denge.probe.measurements import Kind, Op
 from denge.report.finding import Severity
 from denge.rule_support import needs
-from denge.rule_support.advice import rescale_advice
+from denge.rule_support.advice import POST_NORM_CURES, init_call, rescale_advice
 from denge.rule_support.consequences import AFTER_A_BROKEN_SIGNAL
 from denge.rule_support.drift import locate_drift
 from denge.rule_support.rule import Claim, Rule
@@ -25,6 +26,7 @@ LEFT_WHEN_BURIED, BURIED_SHARE, CALIBRATED_RATE = 0.04, 0.07, 0.1
 LEFT_WHEN_SHALLOW, SHALLOW = 0.003, 2  # at that rate, SGD soon grows the weights of two layers
 HOPELESS = 1e-6
 HELD = 0.3  # a signal that keeps this size has not vanished, though it may have collapsed
+POST_NORMS, DIRECT_SHARE = 12, 1e-3  # the original Transformer has 18 in a row, and keeps about 0.02
 WIPED = 0.005  # of the usual size of such weights in a trained model
 
 
@@ -35,6 +37,27 @@ def find(facts: Facts) -> Iterator[Claim]:
     for path in facts.judged_paths:
         if len(path.stages) > 1 and path.end.signal.finite:
             yield from _along_path(facts, path)
+    if not facts.trained:
+        yield from _through_post_norms(facts)
+
+
+def _through_post_norms(facts: Facts) -> Iterator[Claim]:
+    stack = post_norm_stack(facts.forward)
+    if len(stack.sums) < POST_NORMS or stack.direct_share > DIRECT_SHARE:
+        return
+    factor = stack.direct_share ** (1 / len(stack.sums))
+    ends = [layer for op in stack.sums if (layer := feeding_layer(op))]
+    yield RULE.claim(
+        "warning",
+        ends[0],
+        f"This is a deep post-norm stack: a norm follows each of {len(stack.sums)} residual sums, and scales "
+        f"the skip connection by {factor:.2g}. Only {stack.direct_share:.1g} of the input reaches the end "
+        "that way, so it trains as badly as a plain stack of that depth.",
+        f"{POST_NORM_CURES} This scales the branches:\n"
+        + init_call("auto", list(dict.fromkeys(op.path for op in ends))),
+        {"left": stack.direct_share, "factor": factor, "layers": len(stack.sums)},
+        ends,
+    )
 
 
 def _along_path(facts: Facts, path: SignalPath) -> Iterator[Claim]:
@@ -131,7 +154,7 @@ RULE = Rule(
     "ReLU halves the variance, so even Xavier's scale fades; PyTorch's default is smaller still. The biases "
     "can hold the overall size steady while every input maps to the same output, so the rule measures how "
     "much each unit varies between samples. In a trained model it also reports one layer that has been "
-    "wiped.",
+    "wiped. In a deep post-norm stack it is the skip connections that fade.",
     wrong=_MODEL + "    nn.init.xavier_normal_(layer.weight)",
     right=_MODEL + '    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")',
     find=find,

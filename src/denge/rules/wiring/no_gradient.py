@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from denge.analysis.facts import Facts
+from denge.analysis.graph import descendants, norm_scale
 from denge.probe.measurements import Kind, Op, Pass, ancestors
 from denge.report.finding import Severity
 from denge.rule_support.consequences import SLOW_LEARNING
 from denge.rule_support.rule import Claim, Rule
 
 _STEP_FUNCTIONS = ("round", "floor", "ceil", "sign", "trunc", "heaviside")
+_CHOICES = ("topk", "argmax", "argmin", "argsort")
 _FREEZE = "If that is meant, say so with .requires_grad_(False)."
 
 
@@ -41,7 +43,9 @@ def _disconnected(facts: Facts) -> Iterator[Claim]:
                 first_use.setdefault(name, use)
     missing = [name for name, p in run.parameters.items() if p.trainable and p.gradient is None and p.size]
     nothing_learns = not any(parameter.gradient is not None for parameter in run.parameters.values())
-    in_output = ancestors(run.outputs)
+    # A head is unused if a module returns its result beside one that is used.
+    beside = (group for group in run.returned_together if not run.reaches_loss.isdisjoint(group))
+    in_output = ancestors([*run.outputs, *(op for group in beside for op in group)]) if missing else set()
     for name in missing:
         op = first_use.get(name)
         if op is not None and (op in run.reaches_loss or nothing_learns):
@@ -80,6 +84,11 @@ def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Claim:
     deliberate = facts.measured.loss_source == "step" and not cut.inside_model
     # A constant offset has no part in a derivative that the model takes, as of an energy for its forces.
     deliberate |= any(other.name == "derivative" and op in ancestors([other]) for other in run.ops)
+    # A part that is run without gradients only to choose among things is trained by another loss, if at all.
+    deliberate |= not cut.grad_enabled and any(
+        after.name in _CHOICES and after.inside_model and not after.grad_enabled
+        for after in descendants(run, [op])
+    )
     untrained = facts.measured.optimizer is not None and name not in facts.groups
     severity: Severity = "note" if deliberate or untrained else "error" if cut.grad_enabled else "warning"
     return _about(
@@ -133,8 +142,12 @@ def _flat(facts: Facts) -> Iterator[Claim]:
 
 
 def _zero_factor(facts: Facts) -> bool:
-    biases = {name for op in facts.forward.layers if op.weights for name in op.weights.biases}
-    return any(p.norm == 0 and name not in biases for name, p in facts.gradient_pass.parameters.items())
+    run = facts.gradient_pass
+    factors = {op.weights.parameter for op in run.layers if op.weights} | set(map(norm_scale, run.ops))
+    factors |= {
+        name for op in run.ops if op.name == "mul" for parent in op.parents for name in parent.made_from
+    }
+    return any(p.norm == 0 and name in factors for name, p in run.parameters.items())
 
 
 def _left_out_of_optimizer(facts: Facts) -> Iterator[Claim]:

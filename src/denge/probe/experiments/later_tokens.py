@@ -1,0 +1,193 @@
+"""Finds how per-token targets line up with the input, and changes later tokens to see what moves."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from denge._batches import tensors_in
+from denge._errors import DengeError
+from denge.probe.measurements import Kind, Op, Pass, TokenTargets
+from denge.probe.operations import Call
+from denge.probe.sandbox import Sandbox
+from denge.probe.statistics import measurable, widened
+from denge.probe.tracer import Tracer
+from denge.probe.weight_use import WeightUse
+from denge.training.seeding import seeded
+
+OFFSETS = (1, 0, 2, -1)  # of a target from its position, the sound one first
+FEWEST_TARGETS, FEWEST_DISTINCT = 12, 2
+MATCHED = 0.99  # a masked or noised input still equals about 0.9 of its targets
+LONGEST_TRIM = 2  # positions at the end of a row that the loss may leave out
+WATCHED = 8  # predictions, just before the first token that is changed
+ROUNDING = 1e-4  # of the predictions' size: shapes inside a mixture of experts change with the tokens
+Key = tuple[str, str, int]
+
+
+@dataclass(frozen=True)
+class _Alignment:
+    offset: int
+    loss: Key
+    sources: dict[Key, int]  # each lookup of those tokens, and its axis of time
+    watched: Tensor  # among the loss's flattened predictions
+    row: int
+    cut: int  # the first position that is changed
+    length: int
+
+
+class _TokenPass(Tracer):
+    """With `change`, the tokens from the cut on are changed where they are looked up, so masks stay."""
+
+    def __init__(
+        self, model: nn.Module, change: _Alignment | None = None, locate: _Alignment | None = None
+    ) -> None:
+        super().__init__(model)
+        self.tokens: dict[Key, Tensor] = {}
+        self.alignments: list[_Alignment] = []
+        self.predictions: dict[Key, Tensor] = {}
+        self.early_sums: dict[Key, Tensor] = {}
+        self.change = change
+        self.cut, self.length = (locate.cut, locate.length) if locate else (0, 0)
+
+    def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
+        if _looks_up(op):
+            self._note_tokens(call, op)
+        elif _scores_tokens(op):
+            self._note_loss(call, op)
+        result = call.run()
+        output = next(tensors_in(result), None) if self.length and op.kind is not Kind.RESHAPE else None
+        if output is not None and op.from_input and measurable(output) and self.length in output.shape:
+            early = [slice(self.cut if size == self.length else None) for size in output.shape]
+            self.early_sums[op.key] = widened(output.detach()[*early]).nan_to_num(0, 0, 0).square().sum()
+        return result
+
+    def _note_tokens(self, call: Call, op: Op) -> None:
+        tokens = call.argument(0, "input", "tensor")
+        if tokens.dim() != 2 or tokens.is_nested:
+            return
+        self.tokens[op.key] = tokens.to("cpu", copy=True)
+        if self.change and op.key in self.change.sources:
+            changed = tokens.clone()
+            later = changed.movedim(self.change.sources[op.key], 1)[self.change.row, self.change.cut :]
+            later.copy_(torch.where(later == tokens.max(), tokens.min(), tokens.max()))
+            call.replace(0, "input", changed)
+
+    def _note_loss(self, call: Call, op: Op) -> None:
+        scores = call.argument(0, "input")
+        targets = call.argument(2, "index") if op.name == "gather" else call.argument(1, "target")
+        if targets.is_floating_point() or not measurable(scores) or scores.dim() < 2:
+            return
+        scores = scores.detach() if op.name == "gather" else scores.detach().movedim(1, -1)
+        if math.prod(scores.shape[:-1]) != targets.numel():
+            return
+        if self.change is None:
+            ignored = call.kwargs.get("ignore_index", -100)
+            found = _align(op.key, targets.cpu().flatten(), ignored, self.tokens)
+            self.alignments += [found] if found else []
+        alignment = self.change or next(reversed(self.alignments), None)
+        if alignment is not None and alignment.loss == op.key:
+            places = torch.unravel_index(alignment.watched, scores.shape[:-1])
+            self.predictions[op.key] = widened(scores[places]).nan_to_num(0, 0, 0)
+
+
+def find_token_targets(sandbox: Sandbox, first: Pass) -> TokenTargets | str | None:
+    """Return `None` where the targets are not the input's own tokens, or the reason why that is not known."""
+    sizes = [op.signals[0].shape for op in first.ops if _looks_up(op) and len(op.signals[0].shape) == 2]
+    losses = [op for op in first.ops if _scores_tokens(op)]
+    counts = {math.prod(op.comparison.target_shape if op.comparison else op.shape) for op in losses}
+    if not any(_length_scored(size, axis, count) for size in sizes for axis in (1, 0) for count in counts):
+        return None
+    model = sandbox.task.model
+    try:
+        before = _run(sandbox, _TokenPass(model))
+        alignment = min(before.alignments, key=lambda each: OFFSETS.index(each.offset), default=None)
+        if alignment is None:
+            return None
+        after = _run(sandbox, _TokenPass(model, alignment))
+        old, new = before.predictions[alignment.loss], after.predictions.get(alignment.loss)
+        if new is None:
+            return "the loss was computed otherwise once the tokens were changed"
+        moved = float((new - old).norm() / (old - old.mean()).norm().clamp(min=1e-30))
+        half = any(parameter.element_size() == 2 for parameter in model.parameters())
+        moved = moved if moved > ROUNDING * (100 if half else 1) else 0.0
+        mixer = _locate(sandbox, alignment) if moved and alignment.offset == 1 else None
+    except DengeError as error:
+        return f"in eval mode, the model raised {error.__cause__!r}"
+    loss = first.by_key.get(alignment.loss) or before.ops[-1]
+    return TokenTargets(alignment.offset, loss, moved, mixer and first.by_key.get(mixer.key, mixer))
+
+
+def _looks_up(op: Op) -> bool:
+    return op.name in ("embedding", "one_hot") and bool(op.signals)
+
+
+def _scores_tokens(op: Op) -> bool:
+    by_hand = op.name == "gather" and bool(op.signals) and op.signals[0].name in ("log_softmax", "log")
+    return op.from_input and (op.name in ("cross_entropy", "nll_loss") or by_hand)
+
+
+def _run(sandbox: Sandbox, tracer: _TokenPass) -> _TokenPass:
+    # In eval mode, since a batch norm's statistics give away next to nothing, and only while training.
+    sandbox.reset(training=False)
+    with seeded(sandbox.task.seed), torch.set_grad_enabled(sandbox.differentiates):
+        sandbox.loss(tracer)
+    return tracer
+
+
+def _length_scored(shape: tuple[int, ...], time_axis: int, targets: int) -> int:
+    """How many positions of each row the targets cover. Zero if they do not fit the tokens."""
+    length, rest = divmod(targets, max(shape[1 - time_axis], 1))
+    return length if not rest and length > 2 and 0 <= shape[time_axis] - length <= LONGEST_TRIM else 0
+
+
+def _align(loss: Key, targets: Tensor, ignored: int, lookups: dict[Key, Tensor]) -> _Alignment | None:
+    places = torch.arange(len(targets), device="cpu")
+    for offset in OFFSETS:
+        matches = [
+            (key, axis, tokens.shape[axis], grid)
+            for key, tokens in lookups.items()
+            for axis in (1, 0)
+            for grid in _grids(places, tokens, axis)
+            if _matches(targets[grid], ignored, tokens.movedim(axis, 1), offset)
+        ]
+        if not matches:
+            continue
+        _, axis, length, grid = matches[0]
+        scored = targets[grid] != ignored
+        row = int(scored.sum(1).argmax())
+        positions = scored[row].nonzero().flatten().tolist()
+        # An even position, so that the cut falls inside any block of two, four or more tokens.
+        early = positions[: (len(positions) + 1) // 2]
+        last = max(early, key=lambda position: (position % 2 == 0, position))
+        watched = grid[row, [position for position in early if position <= last][-WATCHED:]]
+        sources = {key: each for key, each, _, _ in matches if each == axis}
+        return _Alignment(offset, loss, sources, watched, row, last + 1, length)
+    return None
+
+
+def _grids(places: Tensor, tokens: Tensor, time_axis: int) -> list[Tensor]:
+    """The ways to lay the flattened targets out as (rows, positions)."""
+    length = _length_scored(tuple(tokens.shape), time_axis, len(places))
+    return [places.view(-1, length), places.view(length, -1).T] if length else []
+
+
+def _matches(targets: Tensor, ignored: int, tokens: Tensor, offset: int) -> bool:
+    start, end = max(-offset, 0), min(targets.shape[1], tokens.shape[1] - offset)
+    ours, theirs = targets[:, start:end], tokens[:, start + offset : end + offset]
+    # Padding and other repeats match at any offset, so only tokens that follow another one count.
+    telling = (ours != ignored) & (ours != ours.roll(1, 1))
+    if offset == 1:  # the end of a row may be cut from the input, and padding put in its place
+        telling &= theirs != tokens[:, -1:]
+    enough = int(telling.sum()) >= FEWEST_TARGETS and len(ours[telling].unique()) >= FEWEST_DISTINCT
+    return enough and float((ours == theirs)[telling].float().mean()) >= MATCHED
+
+
+def _locate(sandbox: Sandbox, alignment: _Alignment) -> Op | None:
+    """The first operation at which the positions before the cut move."""
+    passes = [_run(sandbox, _TokenPass(sandbox.task.model, each, alignment)) for each in (None, alignment)]
+    before, after = (tracer.early_sums for tracer in passes)
+    moved = (key for key in before if key in after and not torch.equal(before[key], after[key]))
+    key = next(moved, None)
+    return next((op for op in passes[0].ops if op.key == key), None)

@@ -1,0 +1,63 @@
+"""The rule `attention-axis`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.probe import operations
+from denge.probe.measurements import Kind, Op, Pass
+from denge.rule_support.advice import line_to_change
+from denge.rule_support.consequences import SLOW_LEARNING
+from denge.rule_support.examples import token_example
+from denge.rule_support.rule import Claim, Rule
+
+
+def find(facts: Facts) -> Iterator[Claim]:
+    run = facts.forward
+    for op in run.ops:
+        seen = op.attention
+        if seen is None or seen.softmax_axis == seen.key_axis or op not in run.reaches_loss:
+            continue
+        if facts.trained or _renormalised(run, op):
+            continue
+        # Scores from a layer may share each input out among clusters or experts on purpose.
+        slip = seen.shape[seen.softmax_axis] == 1 or _compares_two_signals(seen.softmax)
+        yield RULE.claim(
+            "warning" if slip else "note",
+            seen.softmax,
+            f"These attention weights, of shape {seen.shape}, sum to one along axis {seen.softmax_axis}, but "
+            f"the values are summed along axis {seen.key_axis}. So no query chooses among its keys, and "
+            "its result is no weighted mean.",
+            "Take the softmax over the keys. For scores of q @ k.mT, that is:\n"
+            "    weights = scores.softmax(dim=-1)" + line_to_change(seen.softmax),
+            {"softmax_axis": seen.softmax_axis, "key_axis": seen.key_axis, "sum_error": seen.sum_error},
+        )
+
+
+def _renormalised(run: Pass, op: Op) -> bool:
+    return any(
+        after.kind is Kind.NORM
+        or (after.name == "div" and len(after.signals) == 2)
+        or after.name == "normalize"
+        or (after.kind is Kind.RESHAPE and _renormalised(run, after))
+        for after in run.consumers[op]
+    )
+
+
+def _compares_two_signals(op: Op) -> bool:
+    while op.signals and op.weights is None and op.name not in operations.MATRIX_PRODUCTS:
+        op = max(op.signals, key=lambda parent: (parent.requires_grad, -op.signals.index(parent)))
+    return op.weights is None and op.name in operations.MATRIX_PRODUCTS
+
+
+RULE = Rule(
+    name="attention-axis",
+    lesson="normalisation",
+    summary="The softmax runs over queries or heads, and nothing makes up for it.",
+    explanation="The scores of self-attention are square, so a softmax along the wrong axis raises no error. "
+    "The rule looks at the weights where they meet the values: they must sum to one along the axis that is "
+    "summed. Slot attention, which divides by that sum afterwards, passes.",
+    wrong=token_example(axis=1),
+    right=token_example(),
+    find=find,
+    causes=("future-leak", "batch-leak", "attention-saturated", *SLOW_LEARNING),
+)

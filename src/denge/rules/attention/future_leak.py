@@ -1,0 +1,61 @@
+"""The rule `future-leak`."""
+
+from collections.abc import Iterator
+
+from denge.analysis.facts import Facts
+from denge.probe import operations
+from denge.probe.measurements import Kind, Op
+from denge.rule_support import needs
+from denge.rule_support.advice import line_to_change
+from denge.rule_support.examples import token_example
+from denge.rule_support.rule import Claim, Rule
+
+
+def find(facts: Facts) -> Iterator[Claim]:
+    tokens = facts.measured.token_targets
+    if tokens is None or tokens.offset != 1 or not tokens.moved:
+        return
+    place = f" It first happens in {tokens.mixer.name}." if tokens.mixer else ""
+    yield RULE.claim(
+        "error",
+        tokens.mixer or "",
+        "Each target is the input's next token, and changing the later tokens moves the earlier predictions "
+        f"by {tokens.moved:.2g} of their size.{place} The model can read the answer, so its loss will fall "
+        "far, and the text that it generates will be noise.",
+        _advice(tokens.mixer),
+        {"moved": tokens.moved},
+    )
+
+
+def _advice(op: Op | None) -> str:
+    if op is not None and op.name in operations.RECURRENT:
+        return "Pass bidirectional=False."
+    if op is not None and op.kind is Kind.NORM:
+        return "Normalise each position by itself, over its features alone, as nn.LayerNorm does."
+    if op is not None and op.name in operations.CONVOLUTIONS:
+        return "Pad on the left alone, by (kernel_size - 1) * dilation."
+    if op is None or op.name not in (operations.ATTENTION, "softmax"):
+        return "Let each position read itself and earlier ones alone." + (line_to_change(op) if op else "")
+    return (
+        "Give attention a causal mask, so that each query sees its own key and earlier ones alone:\n"
+        "    F.scaled_dot_product_attention(q, k, v, is_causal=True)\n"
+        "    encoder(x, mask=nn.Transformer.generate_square_subsequent_mask(length))\n"
+        "If it has one, check its direction and its diagonal. True hides a key in nn.MultiheadAttention, and "
+        "shows it in scaled_dot_product_attention." + line_to_change(op)
+    )
+
+
+RULE = Rule(
+    name="future-leak",
+    lesson="regularisation",
+    summary="A prediction depends on the very token that it is to predict, or a later one.",
+    explanation="Where the targets are the input's next tokens, the probe changes the later tokens of one "
+    "row and watches the earlier predictions. So it finds a missing or reversed mask, a bidirectional "
+    "layer, and a norm or a convolution across time alike. Masked language models, tagging, and a prefix "
+    "that is not scored pass.",
+    wrong=token_example(causal=False),
+    right=token_example(),
+    find=find,
+    needs=(needs.loss, needs.finite_values, needs.token_pass),
+    causes=("overfitting",),
+)
