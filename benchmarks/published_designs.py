@@ -156,8 +156,10 @@ def torchvision_designs():
 
 def adapted(config):
     import peft
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
+    logging.set_verbosity(logging.CRITICAL)
+    logging.disable_progress_bar()
     name = "distilbert/distilgpt2"
     tokens = torch.tensor(
         AutoTokenizer.from_pretrained(name)(str(torch.optim.Adam.__doc__))["input_ids"][:64]
@@ -210,6 +212,15 @@ def seconds_of(call):
     return call(), time.process_time() - start
 
 
+def train_briefly(name, build):
+    """Print how far the design learns its one batch, which settles an alarm about its signal."""
+    torch.manual_seed(0)
+    model, inputs, targets = build()
+    optimizer = adamw(model.train())
+    losses = [step(model, optimizer, inputs, targets) for _ in range(60)]
+    print(f"{name}: the loss goes from {losses[0]:.3g} to {median(losses[-5:]):.3g} in 60 steps", flush=True)
+
+
 def examine(name, build, verbose):
     """Return whether the design passed and the cost, or `None` if it cannot be built and trained."""
     try:
@@ -237,6 +248,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("libraries", nargs="*", default=list(LIBRARIES))
     parser.add_argument("--only", nargs="+", help="check these designs, and print their reports")
+    parser.add_argument("--train", action="store_true", help="train them briefly instead")
     options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
@@ -244,6 +256,10 @@ def main():
     rows = ["| Library | Passed | Median cost | Highest cost |", "|---|---|---|---|"]
     for library in options.libraries:
         designs = {n: build for n, build in LIBRARIES[library]().items() if n in (options.only or [n])}
+        if options.train:
+            for name, build in designs.items():
+                train_briefly(name, build)
+            continue
         results = (examine(name, build, bool(options.only)) for name, build in designs.items())
         if found := [result for result in results if result]:
             passed, costs = zip(*found, strict=True)

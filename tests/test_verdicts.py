@@ -1,6 +1,6 @@
 import pytest
 import torch
-from cases import hidden_mistakes, mistakes, sound, sound_designs
+from cases import hidden_mistakes, mistakes, respelt_sequences, sequences, sound, sound_designs, two_faults
 from cases.case import mlp, on_digits
 from cases.state import state_of
 from hypothesis import example, given, settings
@@ -11,8 +11,8 @@ import denge
 from denge.rule_support.advice import path_list
 
 NOTES = {"redundant-bias", "decay-on-norm", "adam-l2", "dropout-before-batchnorm"}
-MISTAKES = [*mistakes.CASES, *hidden_mistakes.CASES]
-SOUND = [*sound.CASES, *sound_designs.CASES]
+MISTAKES = [*mistakes.CASES, *hidden_mistakes.CASES, *sequences.MISTAKES, *respelt_sequences.MISTAKES]
+SOUND = [*sound.CASES, *sound_designs.CASES, *sequences.SOUND, *respelt_sequences.SOUND]
 
 
 def named(entry):
@@ -40,6 +40,21 @@ def test_a_mistake_leads_the_report_and_is_its_only_fault(entry):
 def test_a_sound_model_passes(entry):
     report = checked_without_a_trace(entry.build())
     assert report.ok, report
+
+
+@pytest.mark.parametrize("entry", two_faults.CASES, ids=named)
+def test_two_faults_are_two_findings_and_ignoring_one_leaves_the_other(entry):
+    def names(report, fault):
+        rule, _, path = fault.partition(":")
+        places = (
+            p for f in report.findings if f.rule == rule and f.severity != "note" for p in (f.where, *f.also)
+        )
+        return any(place.startswith(path) for place in places)
+
+    case, (first, second) = entry.build(), entry.rules
+    both = case.check()
+    assert names(both, first) and names(both, second), both
+    assert names(case.check(ignore=[first]), second) and names(case.check(ignore=[second]), first)
 
 
 def default_stack(depth):
@@ -115,7 +130,9 @@ def test_the_advice_names_the_scale_for_the_activation_and_its_plain_line_sets_i
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(
-    "entry", [e for e in MISTAKES + SOUND if e.build.__module__.count("_") == 0], ids=named
+    "entry",
+    [e for e in MISTAKES + SOUND if e.build.__module__ in ("cases.mistakes", "cases.sound")],
+    ids=named,
 )
 def test_cuda_gives_the_verdict_of_the_cpu(entry):
     case = entry.build()

@@ -186,7 +186,7 @@ def inputs_and_targets(model: nn.Module, batch: Any, loss: Loss | None, step: St
     if step is not None:
         return batch, None
     if loss is None and _is_sequence(batch):
-        last = list(_signature(model).parameters.values())[len(batch) - 1 : len(batch)]
+        last = list(forward_signature(model).parameters.values())[len(batch) - 1 : len(batch)]
         takes_targets = any(
             p.name in _TARGET_NAMES or (p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD)
             for p in last
@@ -218,7 +218,7 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _stays_whole(model: nn.Module, inputs: Any) -> bool:
-    signature = _signature(model)
+    signature = forward_signature(model)
     if not _accepts(signature, inputs):
         return False
     if isinstance(inputs, Mapping):
@@ -231,13 +231,13 @@ def _stays_whole(model: nn.Module, inputs: Any) -> bool:
     return fields is not None and not variadic and signature.parameters.keys().isdisjoint(fields)
 
 
-def _signature(model: nn.Module) -> inspect.Signature:
+def forward_signature(model: nn.Module) -> inspect.Signature:
     """The signature of `forward`, past any wrapper that passes everything on to its one child."""
     signature = inspect.signature(model.forward)
     kinds = [parameter.kind for parameter in signature.parameters.values()]
     if kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]:
         children = list(model.children())
-        return _signature(children[0]) if len(children) == 1 else signature
+        return forward_signature(children[0]) if len(children) == 1 else signature
     return signature
 
 

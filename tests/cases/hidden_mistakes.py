@@ -131,7 +131,7 @@ def softmax_over_the_batch():
 def attention_dropout_without_the_mode():
     def forward(net, x):
         x = net.embed(x)
-        return net.out(x + F.scaled_dot_product_attention(*net.qkv(x).chunk(3, -1), dropout_p=0.2))
+        return net.out(x + F.scaled_dot_product_attention(*net.qkv(x).chunk(3, -1), None, 0.2, True))
 
     return on_tokens(Net(forward, embed=nn.Embedding(10, 64), qkv=nn.Linear(64, 192), out=head()), 10)
 

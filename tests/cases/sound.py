@@ -107,7 +107,9 @@ def transformer_encoder():
     layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True, norm_first=True)
     encoder = nn.TransformerEncoder(layer, 4, nn.LayerNorm(64), enable_nested_tensor=False)
     embed = nn.Embedding(200, 64, padding_idx=0)
-    return on_tokens(nn.Sequential(embed, encoder, nn.Linear(64, 200)), 200)
+    case = on_tokens(nn.Sequential(embed, encoder, nn.Linear(64, 200)), 200)
+    case.targets = torch.randint_like(case.targets, 200)  # tags: with no mask, next tokens would be a leak
+    return case
 
 
 @sound

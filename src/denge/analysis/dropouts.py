@@ -24,7 +24,7 @@ def dropouts(facts: Facts) -> list[tuple[Op, Mask]]:
             again, in_eval = twin(facts.measured.repeat, op), twin(facts.measured.evaluation, op)
             redrawn = again is not None and again.pattern != mask.pattern
             training_only = facts.measured.evaluation is not None and in_eval is None
-            if not (redrawn or training_only):
+            if mask.rate == 1 or not (redrawn or training_only):  # all zeros are a state at its start
                 continue
         found.append((op, mask))
     return found

@@ -1,8 +1,6 @@
 """Questions about the graph of a pass."""
 
-from collections.abc import Iterable
-
-from denge.probe.measurements import Kind, Op, Pass
+from denge.probe.measurements import Kind, Op, Pass, ancestors
 
 _ON_THE_WAY = (Kind.RESHAPE, Kind.AFFINE, Kind.NORM, Kind.DROPOUT)
 _LOOK_AHEAD = 12  # enough for a hand-written norm and a hand-written GELU
@@ -34,30 +32,25 @@ def heads(run: Pass) -> set[Op]:
     return found
 
 
-def descendants(run: Pass, roots: Iterable[Op]) -> set[Op]:
-    """The roots, and everything that is computed from them."""
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        for consumer in run.consumers[pending.pop()]:
-            if consumer not in found:
-                found.add(consumer)
-                pending.append(consumer)
-    return found
+def only_read_through(run: Pass, op: Op) -> set[Op]:
+    """The values past a first layer that reach the loss by way of `op` alone, and `op` itself."""
+    return (run.reaches_loss & ancestors([op]) & run.after_a_layer) - _reached_around(run, op)
 
 
 def is_on_every_path(run: Pass, op: Op) -> bool:
     """Whether no signal gets from a first layer to the loss without passing `op`."""
-    pending = [run.loss] if run.loss else list(run.outputs)
-    seen = {op, *pending}
+    layers = (each for each in _reached_around(run, op) if each.weights is not None)
+    return op in run.reaches_loss and all(not run.after_a_layer.isdisjoint(each.signals) for each in layers)
+
+
+def _reached_around(run: Pass, op: Op) -> set[Op]:
+    pending = [end for end in ([run.loss] if run.loss else run.outputs) if end is not op]
+    seen = set(pending)
     while pending:
-        each = pending.pop()
-        before = [parent for parent in each.signals if parent in run.after_a_layer]
-        if each.weights is not None and not before:
-            return False
-        pending += [parent for parent in before if parent not in seen]
-        seen.update(before)
-    return op in run.reaches_loss
+        before = {parent for parent in pending.pop().signals if parent in run.after_a_layer} - seen - {op}
+        seen |= before
+        pending += before
+    return seen
 
 
 def fewest_layers(run: Pass) -> dict[Op, int]:

@@ -43,6 +43,8 @@ def post_norm_stack(run: Pass) -> PostNormStack:
         earlier = norm
         while earlier not in chains and earlier.signals and earlier.weights is None:
             earlier = earlier.signals[0]
-        sums, share = chains.get(earlier, ([], 1.0)) if norm.kind is Kind.NORM else ([], 1.0)
+        # A batch norm also keeps the samples apart, and such stacks train.
+        normalised = norm.kind is Kind.NORM and not (norm.norm and norm.norm.variety == "batch")
+        sums, share = chains.get(earlier, ([], 1.0)) if normalised else ([], 1.0)
         chains[each.total] = [*sums, each.total], share * min(before.rms / after.rms, 1.0)
     return PostNormStack(*max(chains.values(), key=lambda chain: len(chain[0]), default=([], 1.0)))

@@ -49,14 +49,14 @@ def check(
 
 
 def _with_one_batch(arguments: dict[str, Any]) -> dict[str, Any]:
-    from denge._batches import split_batch
+    from denge._batches import inputs_and_targets
     from denge.cli._assumed_loss import AssumedLoss
     from denge.training.loop import first_batch, replayable
 
     if "inputs" not in arguments:
         batch = first_batch(replayable(arguments["data"], limit=1))
-        arguments["inputs"], arguments["targets"] = (
-            (batch, None) if arguments.get("step") else split_batch(batch)
+        arguments["inputs"], arguments["targets"] = inputs_and_targets(
+            arguments["model"], batch, arguments.get("loss"), arguments.get("step")
         )
     if arguments.get("targets") is not None and not (arguments.get("loss") or arguments.get("step")):
         arguments["loss"] = AssumedLoss()

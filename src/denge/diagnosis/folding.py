@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cache
 
 from denge.analysis.facts import Facts
-from denge.analysis.graph import descendants, feeding_layer
+from denge.analysis.graph import feeding_layer
 from denge.diagnosis.catalogue import RULES
 from denge.diagnosis.ignoring import Ignored
 from denge.probe.measurements import Op, ancestors
@@ -48,9 +48,7 @@ def roots(onsets: dict[Claim, Onset], facts: Facts | None) -> dict[Claim, Claim]
     def reach(cause: Claim, backwards: bool) -> set[Op]:
         assert facts is not None
         # From the layer before, because a change at a norm or an activation is blamed on that layer.
-        after = descendants(
-            facts.forward, [op if op.weights else feeding_layer(op) or op for op in cause.ops]
-        )
+        after = facts.forward.descendants([op if op.weights else feeding_layer(op) or op for op in cause.ops])
         return after | ancestors(list(cause.ops)) if backwards else after
 
     def can_cause(cause: Claim, effect: Claim) -> bool:

@@ -52,7 +52,7 @@ def _summed_axes(call: Call) -> list[tuple[Tensor, int]]:
     summed = {letter for _, letters in factors for letter in letters if letter not in f"{result}."}
     if len(summed) != 1 or not all(summed <= set(letters) for _, letters in factors):
         return []
-    places = [(factor, letters, letters.index(*summed)) for factor, letters in factors]
+    places = [(factor, letters, letters.index(min(summed))) for factor, letters in factors]
     return [(factor, i - len(letters) if "." in letters[:i] else i) for factor, letters, i in places]
 
 
@@ -76,7 +76,7 @@ def _sampled_weights(call: Call) -> Tensor | None:
     if call.argument(5, "is_causal", default=False):
         rows, columns = (torch.arange(size, device=scores.device) for size in (queries.shape[-2], length))
         scores = scores.masked_fill(rows[picks[-1], None] < columns, -math.inf)
-    return scores.softmax(-1)
+    return torch.softmax(scores, -1)
 
 
 def _measure(deferred: DeferredValues, op: Op, softmax: Op, weights: Tensor, key_axis: int) -> None:

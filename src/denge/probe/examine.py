@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from denge._autograd import autograd_nodes, leaves_of
+from denge._batches import forward_signature
 from denge._skipped import Skipped
 from denge._torch_private import AnyDropout
 from denge.probe.experiments.changed_samples import could_mix_samples, find_leak
@@ -25,6 +26,7 @@ from denge.probe.measurements import (
     Kind,
     LostEpsilon,
     Measurements,
+    Op,
     OptimizerSettings,
     Pass,
     UnlistedTensor,
@@ -34,6 +36,8 @@ from denge.probe.optimizer import read_optimizer, resolve_optimizer
 from denge.probe.recorder import Recorder
 from denge.probe.sandbox import Sandbox, sandboxed
 from denge.probe.task import Task
+
+SEVERAL_INPUTS = 4  # targets, a mask and a cache are optional in models for one kind of input too
 
 
 def examine(
@@ -57,8 +61,9 @@ def examine(
             task.targets is not None,
             read_optimizers(optimizers, recorder.parameters),
             origin=find_origin(sandbox, first),
-            unlisted=tuple(_unlisted(recorder, optimizers)),
+            unlisted=tuple(_unlisted(recorder, first, optimizers)),
             routed=_routed(task.model),
+            takes_more=_optional_inputs(task.model) >= SEVERAL_INPUTS,
             unseen=tuple(_unseen(first)),
             idle_dropouts=_idle_dropouts(task.model, first),
             before_a_run=needs_steps is not None,
@@ -129,14 +134,19 @@ def _unseen(first: Pass) -> Iterator[Skipped]:
             yield Skipped(f"some code before {path or 'the output'}", reason)
 
 
-def _unlisted(recorder: Recorder, optimizers: Sequence[Optimizer]) -> Iterator[UnlistedTensor]:
+def _unlisted(recorder: Recorder, first: Pass, optimizers: Sequence[Optimizer]) -> Iterator[UnlistedTensor]:
     """Yield the weights that neither the model lists nor an optimiser holds."""
     known = {id(parameter) for parameter in recorder.parameters.values()}
     known |= {id(p) for each in optimizers for group in each.param_groups for p in group["params"]}
     for op, tensor, owner_type in recorder.unlisted:
         leaves: list[Tensor] = [tensor] if tensor.is_leaf else leaves_of(autograd_nodes(tensor))
-        if not any(id(leaf) in known for leaf in leaves):
+        if not any(id(leaf) in known for leaf in leaves) and _passes_gradient(first, op):
             yield UnlistedTensor(op.path, owner_type, tuple(tensor.shape))
+
+
+def _passes_gradient(run: Pass, op: Op) -> bool:
+    """Whether a gradient comes back to `op`. One that is made in passing and detached gets none."""
+    return run.loss in run.descendants([op], lambda after: after.requires_grad)
 
 
 def _idle_dropouts(model: nn.Module, first: Pass) -> tuple[str, ...]:
@@ -147,6 +157,10 @@ def _idle_dropouts(model: nn.Module, first: Pass) -> tuple[str, ...]:
         if isinstance(module, AnyDropout) and module.p > 0 and path not in ran
         if any(f"{other}.".startswith(path[: path.rfind(".") + 1]) for other in ran)
     )
+
+
+def _optional_inputs(model: nn.Module) -> int:
+    return sum(each.default is None for each in forward_signature(model).parameters.values())
 
 
 def _routed(model: nn.Module) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """What the probe hands to the rules: plain numbers and names, and no tensor."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -236,6 +237,17 @@ class Pass:
                 consumers[parent].append(op)
         return consumers
 
+    def descendants(self, roots: Iterable[Op], passable: Callable[[Op], bool] = lambda op: True) -> set[Op]:
+        """The roots, and everything that is computed from them by `passable` operations."""
+        found = set(roots)
+        pending = list(found)
+        while pending:
+            for consumer in self.consumers[pending.pop()]:
+                if consumer not in found and passable(consumer):
+                    found.add(consumer)
+                    pending.append(consumer)
+        return found
+
     @cached_property
     def by_key(self) -> dict[tuple[str, str, int], Op]:
         return {op.key: op for op in self.ops}
@@ -388,6 +400,7 @@ class Measurements:
     leak: Leak | Skipped | None = None
     unlisted: tuple[UnlistedTensor, ...] = ()
     routed: frozenset[str] = frozenset()  # the members of module lists and dicts
+    takes_more: bool = False  # the model has several optional inputs, such as images beside text
     unseen: tuple[Skipped, ...] = ()  # parts of the model or the batch
     idle_dropouts: tuple[str, ...] = ()  # dropout modules that a running module holds and never calls
     eval_failure: str | None = None  # why there is no pass in eval mode

@@ -1,6 +1,8 @@
 """Finds how per-token targets line up with the input, and changes later tokens to see what moves."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,11 +28,12 @@ ROUNDING = 1e-4  # of the predictions' size: shapes inside a mixture of experts 
 Key = tuple[str, str, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Alignment:
     offset: int
     loss: Key
-    sources: dict[Key, int]  # each lookup of those tokens, and its axis of time
+    sources: list[Key]  # the lookups of those tokens
+    time_axis: int
     watched: Tensor  # among the loss's flattened predictions
     row: int
     cut: int  # the first position that is changed
@@ -46,12 +49,13 @@ class _TokenPass(Tracer):
         super().__init__(model)
         self.tokens: dict[Key, Tensor] = {}
         self.alignments: list[_Alignment] = []
-        self.predictions: dict[Key, Tensor] = {}
+        self.predictions: dict[_Alignment, Tensor] = {}
         self.early_sums: dict[Key, Tensor] = {}
-        self.change = change
+        self.change, self.half = change, False
         self.cut, self.length = (locate.cut, locate.length) if locate else (0, 0)
 
     def execute(self, call: Call, op: Op, use: WeightUse | None) -> Any:
+        self.half |= use is not None and use.input.element_size() == 2
         if _looks_up(op):
             self._note_tokens(call, op)
         elif _scores_tokens(op):
@@ -70,7 +74,7 @@ class _TokenPass(Tracer):
         self.tokens[op.key] = tokens.to("cpu", copy=True)
         if self.change and op.key in self.change.sources:
             changed = tokens.clone()
-            later = changed.movedim(self.change.sources[op.key], 1)[self.change.row, self.change.cut :]
+            later = changed.movedim(self.change.time_axis, 1)[self.change.row, self.change.cut :]
             later.copy_(torch.where(later == tokens.max(), tokens.min(), tokens.max()))
             call.replace(0, "input", changed)
 
@@ -82,14 +86,14 @@ class _TokenPass(Tracer):
         scores = scores.detach() if op.name == "gather" else scores.detach().movedim(1, -1)
         if math.prod(scores.shape[:-1]) != targets.numel():
             return
+        self.half |= scores.element_size() == 2
         if self.change is None:
             ignored = call.kwargs.get("ignore_index", -100)
-            found = _align(op.key, targets.cpu().flatten(), ignored, self.tokens)
-            self.alignments += [found] if found else []
-        alignment = self.change or next(reversed(self.alignments), None)
-        if alignment is not None and alignment.loss == op.key:
-            places = torch.unravel_index(alignment.watched, scores.shape[:-1])
-            self.predictions[op.key] = widened(scores[places]).nan_to_num(0, 0, 0)
+            self.alignments += _align(op.key, targets.cpu().flatten(), ignored, self.tokens)
+        for alignment in [self.change] if self.change else self.alignments:
+            if alignment.loss == op.key:
+                places = torch.unravel_index(alignment.watched, scores.shape[:-1])
+                self.predictions[alignment] = widened(scores[places]).nan_to_num(0, 0, 0)
 
 
 def find_token_targets(sandbox: Sandbox, first: Pass) -> TokenTargets | str | None:
@@ -99,24 +103,28 @@ def find_token_targets(sandbox: Sandbox, first: Pass) -> TokenTargets | str | No
     counts = {math.prod(op.comparison.target_shape if op.comparison else op.shape) for op in losses}
     if not any(_length_scored(size, axis, count) for size in sizes for axis in (1, 0) for count in counts):
         return None
-    model = sandbox.task.model
     try:
-        before = _run(sandbox, _TokenPass(model))
-        alignment = min(before.alignments, key=lambda each: OFFSETS.index(each.offset), default=None)
-        if alignment is None:
+        before = _run(sandbox, _TokenPass(sandbox.task.model))
+        if not before.alignments:
             return None
-        after = _run(sandbox, _TokenPass(model, alignment))
-        old, new = before.predictions[alignment.loss], after.predictions.get(alignment.loss)
-        if new is None:
-            return "the loss was computed otherwise once the tokens were changed"
-        moved = float((new - old).norm() / (old - old.mean()).norm().clamp(min=1e-30))
-        half = any(parameter.element_size() == 2 for parameter in model.parameters())
-        moved = moved if moved > ROUNDING * (100 if half else 1) else 0.0
+        alignment = min(before.alignments, key=lambda each: OFFSETS.index(each.offset))
+        # Targets that equal the tokens do so along either axis, so either may be time.
+        alike = (a for a in before.alignments if (a.loss, a.offset) == (alignment.loss, alignment.offset))
+        moved = next(filter(None, (_moved(sandbox, before, each) for each in alike)), 0.0)
         mixer = _locate(sandbox, alignment) if moved and alignment.offset == 1 else None
     except DengeError as error:
         return f"in eval mode, the model raised {error.__cause__!r}"
     loss = first.by_key.get(alignment.loss) or before.ops[-1]
     return TokenTargets(alignment.offset, loss, moved, mixer and first.by_key.get(mixer.key, mixer))
+
+
+def _moved(sandbox: Sandbox, before: _TokenPass, alignment: _Alignment) -> float:
+    old = before.predictions[alignment]
+    new = _run(sandbox, _TokenPass(sandbox.task.model, alignment)).predictions.get(alignment, old)
+    moved = float((new - old).norm() / (old - old.mean()).norm().clamp(min=1e-30))
+    # A leak has to be well above rounding, and causality well below it.
+    limit = ROUNDING / 100 if alignment.offset != 1 else ROUNDING * (100 if before.half else 1)
+    return moved if moved > limit else 0.0
 
 
 def _looks_up(op: Op) -> bool:
@@ -142,29 +150,26 @@ def _length_scored(shape: tuple[int, ...], time_axis: int, targets: int) -> int:
     return length if not rest and length > 2 and 0 <= shape[time_axis] - length <= LONGEST_TRIM else 0
 
 
-def _align(loss: Key, targets: Tensor, ignored: int, lookups: dict[Key, Tensor]) -> _Alignment | None:
+def _align(loss: Key, targets: Tensor, ignored: int, lookups: dict[Key, Tensor]) -> Iterator[_Alignment]:
     places = torch.arange(len(targets), device="cpu")
-    for offset in OFFSETS:
-        matches = [
-            (key, axis, tokens.shape[axis], grid)
+    for offset, axis in itertools.product(OFFSETS, (1, 0)):
+        grids = {
+            key: grid
             for key, tokens in lookups.items()
-            for axis in (1, 0)
             for grid in _grids(places, tokens, axis)
             if _matches(targets[grid], ignored, tokens.movedim(axis, 1), offset)
-        ]
-        if not matches:
-            continue
-        _, axis, length, grid = matches[0]
-        scored = targets[grid] != ignored
-        row = int(scored.sum(1).argmax())
-        positions = scored[row].nonzero().flatten().tolist()
-        # An even position, so that the cut falls inside any block of two, four or more tokens.
-        early = positions[: (len(positions) + 1) // 2]
-        last = max(early, key=lambda position: (position % 2 == 0, position))
-        watched = grid[row, [position for position in early if position <= last][-WATCHED:]]
-        sources = {key: each for key, each, _, _ in matches if each == axis}
-        return _Alignment(offset, loss, sources, watched, row, last + 1, length)
-    return None
+        }
+        for key, grid in list(grids.items())[:1]:
+            scored = targets[grid] != ignored
+            row = int(scored.sum(1).argmax())
+            positions = scored[row].nonzero().flatten().tolist()
+            # An even position, so that the cut falls inside any block of two, four or more tokens.
+            early = positions[: (len(positions) + 1) // 2]
+            last = max(early, key=lambda position: (position % 2 == 0, position))
+            watched = grid[row, [position for position in early if position <= last][-WATCHED:]]
+            yield _Alignment(
+                offset, loss, list(grids), axis, watched, row, last + 1, lookups[key].shape[axis]
+            )
 
 
 def _grids(places: Tensor, tokens: Tensor, time_axis: int) -> list[Tensor]:

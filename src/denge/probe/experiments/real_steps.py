@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import LBFGS, Optimizer
 
 from denge.probe.measurements import RealSteps
@@ -38,7 +38,7 @@ def take_real_steps(sandbox: Sandbox, optimizer: Optimizer) -> RealSteps | None:
         return None
 
 
-def _train(sandbox: Sandbox, optimizer: Optimizer, aliases: dict[str, Tensor], ramp: bool) -> RealSteps:
+def _train(sandbox: Sandbox, optimizer: Optimizer, aliases: dict[str, nn.Parameter], ramp: bool) -> RealSteps:
     rates = [float(group["lr"]) for group in optimizer.param_groups]
     losses = []
     for step in range(1, STEPS + 1):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from denge.analysis.facts import Facts
-from denge.analysis.graph import descendants
 from denge.probe import operations
 from denge.probe.measurements import Kind, Op, Pass
 from denge.rule_support import needs
@@ -59,7 +58,7 @@ def _shapes(run: Pass, op: Op) -> tuple[tuple[int, ...], tuple[int, ...]] | None
         return None
     # Axes that were added on purpose make the two ranks equal.
     slip = len(output.shape) != len(target.shape) and math.prod(output.shape) == math.prod(target.shape)
-    onward = (each for each in descendants(run, [op]) if each in run.reaches_loss)
+    onward = (each for each in run.descendants([op]) if each in run.reaches_loss)
     return (output.shape, target.shape) if slip and all(each.name in _AVERAGING for each in onward) else None
 
 

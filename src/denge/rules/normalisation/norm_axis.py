@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
+from denge.analysis.graph import is_on_every_path, only_read_through
 from denge.probe.measurements import Kind, Op
+from denge.report.finding import Severity
 from denge.rule_support.advice import line_to_change
 from denge.rule_support.consequences import BROKEN_SIGNAL
 from denge.rule_support.rule import Claim, Rule
+
+SMALL_PART = 1e-3  # of the weights
 
 
 def find(facts: Facts) -> Iterator[Claim]:
@@ -22,7 +26,7 @@ def find(facts: Facts) -> Iterator[Claim]:
         if (centres and norm.values <= 2) or (norm.variety == "rms" and norm.values == 1):
             result = "the same for every input" if centres and norm.values == 1 else "nothing but a sign"
             yield RULE.claim(
-                "error" if norm.values == 1 else "warning",
+                _severity(facts, op, norm.values),
                 op,
                 f"This {norm.variety} norm takes each statistic over {norm.values} "
                 f"value{'s' * (norm.values > 1)}, so what comes out is {result}.",
@@ -44,6 +48,16 @@ def find(facts: Facts) -> Iterator[Claim]:
                 else "Transpose to (batch, features, positions) before the norm and back after it.",
                 {"taken": taken, "features": features},
             )
+
+
+def _severity(facts: Facts, op: Op, values: int) -> Severity:
+    """A norm in a branch matters as far as there are weights that nothing else reads."""
+    run = facts.forward
+    lost = {layer.weights.parameter for layer in only_read_through(run, op) if layer.weights}
+    share = sum(run.parameters[name].size for name in lost) / sum(p.size for p in run.parameters.values())
+    if share < SMALL_PART and not is_on_every_path(run, op):
+        return "note"
+    return "error" if values == 1 else "warning"
 
 
 def _is_lone_softmax(facts: Facts, op: Op) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from statistics import median
 
 from denge.analysis.facts import Facts
 from denge.analysis.first_step import first_step
@@ -18,7 +19,7 @@ from denge.rule_support.rule import Claim, Rule
 GROWTH = 20.0
 # Before a norm, the first steps enlarge weights of ordinary size, which calms their gradient.
 GROWTH_BEFORE_NORMS = 100.0
-GROWTH_WITH_SKIPS = 1000.0
+GROWTH_WITH_SKIPS, GROWTH_WITH_SKIPS_UNDER_ADAM = 1e3, 1e4
 # The first step of SGD, summed over the layers as shares of their weights.
 STEP = 12.0
 STEP_BEFORE_BATCH_NORMS = 60.0  # they take out what a large step adds to all samples alike
@@ -44,12 +45,17 @@ def _grows_backwards(facts: Facts, path: SignalPath) -> Claim | None:
     hidden = [layer for layer in facts.forward.layers if layer is not last and layer in facts.forward.hidden]
     if not hidden or not sensitivity(last):
         return None
+    # A gradient that is huge at one layer and not before it lies where nothing comes from, as on padding.
     worst = max(hidden, key=sensitivity)
+    before = [sensitivity(layer) for layer in hidden if layer.index <= worst.index]
+    if sensitivity(worst) > GROWTH_WITH_SKIPS * median(before) > 0:
+        worst = max((layer for layer in hidden if sensitivity(layer) <= median(before)), key=sensitivity)
     growth = sensitivity(worst) / sensitivity(last)
     plain_share = min(path.unavoidable_depth / len(hidden), 1.0)
     calming = sum(_normalised(facts, layer) and off_scale(facts, layer) < 2 for layer in hidden)
     limit = GROWTH_BEFORE_NORMS if 2 * calming > len(hidden) else GROWTH
-    if not (growth**plain_share > limit or (growth > GROWTH_WITH_SKIPS and path.head)):
+    with_skips = GROWTH_WITH_SKIPS_UNDER_ADAM if facts.adaptive else GROWTH_WITH_SKIPS
+    if not (growth**plain_share > limit or (growth > with_skips and path.head)):
         return None
     between = [layer for layer in hidden if layer.index >= worst.index]
     paths = list(dict.fromkeys(layer.path for layer in between))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from denge.analysis.collapse import find_collapse
 from denge.analysis.facts import Facts
@@ -68,7 +69,8 @@ def _along_path(facts: Facts, path: SignalPath) -> Iterator[Claim]:
     if _size_is_held_by_norms(path) and find_collapse(facts, path):
         return
     limit = LEFT_UNDER_ADAM if facts.adaptive else noticeable
-    severity: Severity = "error" if left < HOPELESS else "warning" if left < limit else "note"
+    lasting = left / _learnt_factors(facts, path) if facts.adaptive else left
+    severity: Severity = "error" if lasting < HOPELESS else "warning" if lasting < limit else "note"
     fault = locate_drift(facts, path, lambda stage: stage.level, growing=False)
     message = (
         f"The part of the signal that depends on the input shrinks {fault.pace}, to {left:.2g} of the "
@@ -80,6 +82,17 @@ def _along_path(facts: Facts, path: SignalPath) -> Iterator[Claim]:
         message += " Adam can recover from this after a slow start; SGD hardly can."
     evidence = {"left": left, "factor": fault.factor, "layers": len(fault.layers)}
     yield RULE.claim(severity, fault.at, f"{message} {fault.cause}", fault.advice, evidence, fault.layers)
+
+
+def _learnt_factors(facts: Facts, path: SignalPath) -> float:
+    """What is lost to small learnt factors, such as layer scale. Adam's first steps enlarge those."""
+    parameters, total = facts.forward.parameters, 1.0
+    for before, stage in pairwise(path.stages):
+        names = [name for parent in stage.op.parents for name in parent.made_from]
+        learnt = stage.op.kind is Kind.AFFINE and any(parameters[name].trainable for name in names)
+        if learnt and 0 < stage.level < before.level:
+            total *= stage.level / before.level
+    return total or 1.0
 
 
 def _limit(facts: Facts, path: SignalPath) -> float:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
-from denge.analysis.graph import descendants
 from denge.analysis.trained import is_shaped, looks_as_drawn
 from denge.rule_support import needs
 from denge.rule_support.advice import quoted
@@ -15,7 +14,7 @@ def find(facts: Facts) -> Iterator[Claim]:
     run, path = facts.forward, facts.main_path
     if path is None or facts.working or not any(p.trainable for p in run.parameters.values()):
         return
-    on_top = descendants(run, [op for op in run.layers if op.weights and is_shaped(op.weights)])
+    on_top = run.descendants([op for op in run.layers if op.weights and is_shaped(op.weights)])
     matrices = [(op, op.weights) for op in path.layers if op.weights]
     for index, (op, weights) in enumerate(matrices):
         if (

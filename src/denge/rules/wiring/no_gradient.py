@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from denge.analysis.facts import Facts
-from denge.analysis.graph import descendants, norm_scale
+from denge.analysis.graph import norm_scale
 from denge.probe.measurements import Kind, Op, Pass, ancestors
 from denge.report.finding import Severity
 from denge.rule_support.consequences import SLOW_LEARNING
 from denge.rule_support.rule import Claim, Rule
 
 _STEP_FUNCTIONS = ("round", "floor", "ceil", "sign", "trunc", "heaviside")
-_CHOICES = ("topk", "argmax", "argmin", "argsort")
 _FREEZE = "If that is meant, say so with .requires_grad_(False)."
 
 
@@ -84,11 +83,8 @@ def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Claim:
     deliberate = facts.measured.loss_source == "step" and not cut.inside_model
     # A constant offset has no part in a derivative that the model takes, as of an energy for its forces.
     deliberate |= any(other.name == "derivative" and op in ancestors([other]) for other in run.ops)
-    # A part that is run without gradients only to choose among things is trained by another loss, if at all.
-    deliberate |= not cut.grad_enabled and any(
-        after.name in _CHOICES and after.inside_model and not after.grad_enabled
-        for after in descendants(run, [op])
-    )
+    # A part that only ranks candidates, as the indexer of sparse attention does, has a loss of its own.
+    deliberate |= _only_ranks(run, op)
     untrained = facts.measured.optimizer is not None and name not in facts.groups
     severity: Severity = "note" if deliberate or untrained else "error" if cut.grad_enabled else "warning"
     return _about(
@@ -97,6 +93,13 @@ def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Claim:
         "error" if nothing_learns else severity,
         f"{name} shapes the loss but gets no gradient: the path back is cut by {how}, {place}.",
         f"Remove the cut, and compute the loss from the outputs themselves. {_FREEZE}",
+    )
+
+
+def _only_ranks(run: Pass, op: Op) -> bool:
+    """Whether every way from `op` to the loss passes a topk."""
+    return op in run.reaches_loss and run.loss not in run.descendants(
+        [op], lambda after: after.name != "topk"
     )
 
 
@@ -111,7 +114,7 @@ def _may_be_spare(facts: Facts, name: str, use: Op | None) -> bool:
     parts = parameter.path.split(".")
     routed = any(".".join(parts[: end + 1]) in facts.measured.routed for end in range(len(parts)))
     module_ran = any(op.path == parameter.path and op.kind is not Kind.LEAF for op in facts.forward.ops)
-    spare = use is None and (routed or module_ran or not parameter.path)
+    spare = use is None and (routed or module_ran or not parameter.path or facts.measured.takes_more)
     left_out = facts.measured.optimizer is not None and name not in facts.groups
     return spare or left_out or facts.trained or facts.measured.loss_source == "step"
 
