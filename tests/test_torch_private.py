@@ -170,3 +170,10 @@ def test_an_opened_attention_shows_its_parts_and_gives_the_same_result():
         result = private.opened(F.multi_head_attention_forward)(*arguments)
     assert closed == ["multi_head_attention_forward"] and "linear" in parts
     torch.testing.assert_close(result, expected)
+
+
+def test_a_backward_pass_is_noticed_from_inside_it_alone():
+    seen, x = [], torch.ones(1, requires_grad=True)
+    x.register_hook(lambda _: seen.append(private.inside_backward()))
+    x.sum().backward()
+    assert (seen, private.inside_backward()) == ([True], False)

@@ -63,6 +63,19 @@ def test_a_faulty_script(denge_run, tmp_path):
     assert (result.exit_code, report["findings"][0]["step"]) == (0, 7)
 
 
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        (TRAINS, 0),
+        (TRAINS.replace("    optimizer.zero_grad()\n", ""), 1),
+        (TRAINS.replace("    optimizer.zero_grad()\n", "") + "sys.exit(0)", 1),
+        (TRAINS.replace("    optimizer.zero_grad()\n", "") + "sys.exit(7)", 7),
+    ],
+)
+def test_strict_fails_a_script_that_succeeds_with_findings(denge_run, script, status):
+    assert denge_run(script, options=("--strict", "--report", "report.json")).exit_code == status
+
+
 def test_ignore(denge_run, tmp_path):
     options = ("--report", "report.json", "--ignore", "overfitting", "--ignore", "training-in-eval-mode:2")
     denge_run(SCRIPTS / "faulty_training.py", options=options)

@@ -28,6 +28,7 @@ class Sample:
     step: int
     updates: dict[str, float] = field(default_factory=dict)  # by layer, as shares of the weights
     learning_rate: float = 0.0  # the largest
+    weights: dict[str, float] = field(default_factory=dict)  # their norm, by layer
     loss: float | None = None  # of this batch, as the probe saw it
     chance: float | None = None  # what guessing scores, in the same unit
     batch: int = 0  # samples, or tokens

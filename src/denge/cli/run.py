@@ -9,6 +9,7 @@ import typer
 from denge._errors import DengeError
 from denge._files import check_writable
 from denge._text import printable
+from denge.cli.check import FINDINGS
 
 if TYPE_CHECKING:
     from denge.report.report import Report
@@ -26,6 +27,9 @@ def run(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="RULE", help="A rule to pass over, or RULE:module.path.")
     ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if the script succeeds and a report is not ok.")
+    ] = False,
 ) -> None:
     """Watch a training script as it runs, with no edits. Its output and exit status pass through."""
     from denge.report.report import format_of
@@ -45,8 +49,12 @@ def run(
     with discovery.watching():
         ending = run_script(script, arguments or [])
         show_traceback(ending, script)
-    for number, each in enumerate(discovery.reports(), start=1):
+    reports = discovery.reports()
+    for number, each in enumerate(reports, start=1):
         _deliver(each, target if number == 1 else target.with_stem(f"{target.stem}-{number}"))
+    succeeded = ending is None or (isinstance(ending, SystemExit) and ending.code in (None, 0))
+    if strict and succeeded and not all(each.ok for each in reports):
+        raise typer.Exit(FINDINGS)
     end_as(ending)
 
 

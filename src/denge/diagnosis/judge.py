@@ -80,7 +80,7 @@ def _with_run(
     }
     standing = {claim.finding.rule for claim in claims if claim.finding.severity != "note"}
     results = _apply(run, ((rule, rule.find_in_run, rule.needs_in_run) for rule in RULES.values()))
-    claims |= dict.fromkeys(results.claims, Onset.IN_THE_LOOP)
+    claims |= {c: Onset.AT_THE_START if c.from_the_start else Onset.IN_THE_LOOP for c in results.claims}
     for finding in arisen(run):
         if finding.rule not in standing:
             innate = run.is_innate(finding)

@@ -62,6 +62,7 @@ class ModelCalls:
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         self._on_enter(module)
+        self.hooks.depth = 1  # that may have counted a step by hand, and taken the calls
         self._site = tuple((frame.f_code, frame.f_lasti) for frame in script_frames())
         self._from_site[self._site] += 1
         self._spread = self._measure(args)  # now, because the model may write into its input

@@ -57,6 +57,7 @@ class Samples:
             step,
             {path: size for path, size in judged.items() if math.isfinite(size)},
             largest_rate(optimizers),
+            {path: each.weight for path, each in moved if path in judged},
             lost_share=unmoved / pulled if pulled else None,
         )
         if run is not None:

@@ -13,7 +13,7 @@ from denge.report.style import label
 
 
 def draw(report: ReportContent, *, titled: bool = True) -> Figure:
-    figure = Figure(figsize=(9, 5.2 if report.history is None else 6.6), layout="constrained")
+    figure = Figure(figsize=(9, 5.2 if report.history is None else 8.2), layout="constrained")
     if report.history is None:
         draw_depth(figure, report)
     else:

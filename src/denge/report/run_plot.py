@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from denge.report.content import ReportContent
-from denge.report.history import History
+from denge.report.history import Curve, History
 from denge.report.palette import BLUE, GREEN, PALE_GREY, PINK, SEVERITY_COLOURS
 from denge.report.style import (
     LARGEST,
@@ -28,9 +28,12 @@ _SHADES = colormaps["viridis"].with_extremes(bad=PALE_GREY, under="black", over=
 
 
 def draw_run(figure: Figure, report: ReportContent, history: History) -> None:
-    grid = figure.add_gridspec(2, 1)
-    above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    grid = figure.add_gridspec(3, 1, height_ratios=(3, 2, 3))
+    above, middle, below = (figure.add_subfigure(grid[row]) for row in range(3))
     _losses(above.subplots(), report, history)
+    left, right = middle.subplots(1, 2)
+    _by_step(left, history.learning_rate, "Learning rate", history.steps)
+    _by_step(right, history.gradient_norm, "Gradient norm", history.steps)
     paths = list(dict.fromkeys(layer.path for layer in report.layers))
     if not paths or not history.snapshots:
         below.text(0.5, 0.5, "No layer was sampled", ha="center")
@@ -67,10 +70,30 @@ def _losses(axes: Axes, report: ReportContent, history: History) -> None:
             axes.axvline(
                 finding.step, color=SEVERITY_COLOURS[finding.severity], linewidth=2, zorder=1, label=name
             )
-    axes.set_xlabel("Step")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    _label_steps(axes)
     finish(axes, "Loss")
+
+
+def _by_step(axes: Axes, curve: Curve, title: str, steps: int) -> None:
+    values = np.clip(curve.values, 0, LARGEST)
+    axes.plot(curve.steps, values, color=BLUE, marker="o" if len(curve) <= MOST_MARKERS else "", ms=2)
+    if not curve:
+        axes.text(0.5, 0.5, "Not seen", ha="center", transform=axes.transAxes)
+        axes.set_yticks([])
+    elif values.min() > SMALLEST and values.max() > LOG_BEYOND * values.min():
+        axes.set_yscale("log")
+    else:
+        axes.set_ylim(0, 1.1 * values.max() or 1)
+    axes.set_xlim(0, max(steps, 1))
+    axes.set_ylabel(title)
+    axes.spines[["top", "right"]].set_visible(False)
+    _label_steps(axes, 5)
+
+
+def _label_steps(axes: Axes, most: int = 10) -> None:
+    axes.set_xlabel("Step")
+    axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
 def _heat_map(axes: Axes, history: History, measure: str, paths: list[str]) -> None:

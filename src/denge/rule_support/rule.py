@@ -19,6 +19,7 @@ class Claim:
     ops: tuple[Op, ...] = ()  # where it lies in the graph. With none, it concerns the whole model
     independent: bool = False  # no other fault brings this one about
     contained: bool = False  # it brings no other fault about
+    from_the_start: bool = False  # a run showed it, but it was at work before anything else went wrong
     until_learning: str = ""  # a parameter. In a run, the claim is dropped once that is seen to learn
 
 

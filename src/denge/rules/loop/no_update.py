@@ -36,7 +36,8 @@ def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
 
 
 def _cause(run: RunSoFar) -> tuple[str, str] | None:
-    if run.flows and all(flow.computed > 0 and flow.applied == 0 for flow in run.flows):
+    followed = [flow for flow in run.flows if flow.backward_passes]
+    if followed and all(flow.computed > 0 and flow.applied == 0 for flow in followed):
         return (
             "At every step that was followed, backward() gave a gradient, and it was zero again by step().",
             "Call zero_grad() before backward() or after step(), not between them.",

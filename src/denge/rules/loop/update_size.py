@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 from denge.analysis.facts import Facts
@@ -13,12 +14,12 @@ from denge.probe.attention import SATURATED_LEAD
 from denge.probe.measurements import Measurements
 from denge.rule_support import needs
 from denge.rule_support.advice import POST_NORM_CURES
-from denge.rule_support.consequences import BROKEN_SIGNAL
+from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL
 from denge.rule_support.rule import Claim, Rule
 
 # One step as a share of a layer's weights. Runs that train keep most layers between 1e-4 and 1e-2.
 LARGE = 0.1
-SMALL = 2e-5
+SMALL = 3e-5
 USUAL = 1e-3
 FEWEST_STEPS, FEWEST_STEPS_WHILE_RUNNING = 20, 100
 EARLY = 16  # steps
@@ -131,7 +132,8 @@ def _wrecks_trained_layers(run: RunSoFar, samples: list[Sample]) -> Claim | None
         f"{sample.learning_rate:.2g}, and warm the rate up. A new head can have a higher rate of its own."
     )
     evidence = {"update": size, "learning_rate": sample.learning_rate}
-    return RULE.claim("warning", paths[0], message, advice, evidence, paths, sample.step)
+    claim = RULE.claim("warning", paths[0], message, advice, evidence, paths, sample.step)
+    return replace(claim, from_the_start=True)
 
 
 def _damages(samples: list[Sample]) -> Claim | None:
@@ -176,7 +178,7 @@ def _while_stuck(run: RunSoFar, samples: list[Sample]) -> Claim | None:
         advice = f"Divide the learning rate, {latest.learning_rate:.2g}, by 10 to 100."
         evidence = {"update": typical, "learning_rate": latest.learning_rate}
         return RULE.claim("warning", paths[0], message, advice, evidence, paths, recent[0].step)
-    if largest < SMALL and not run.warming_up:
+    if largest < 10 * SMALL and max(s.typical_update for s in samples) < SMALL and not run.warming_up:
         message = (
             f"No sampled step has moved any layer by more than {largest:.1g} of its weights, where about "
             f"{USUAL:g} is usual, and the loss is not falling."
@@ -211,5 +213,5 @@ RULE = Rule(
     find_in_run=find_in_run,
     needs_in_run=(needs.steps(FEWEST_STEPS, FEWEST_STEPS_WHILE_RUNNING), needs.optimizer_steps),
     causes=("overfitting", "underfitting"),
-    leads_to=BROKEN_SIGNAL,
+    leads_to=(*BLOW_UP, *BROKEN_SIGNAL),
 )

@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from statistics import median
 
 from denge._skipped import Skipped
 from denge.analysis.facts import Facts
+from denge.analysis.run import RECENT_SAMPLES, STUCK, RunSoFar
 from denge.rule_support import needs
 from denge.rule_support.consequences import BROKEN_SIGNAL, SLOW_LEARNING
 from denge.rule_support.rule import Claim, Rule
 
-# Decoupled decay: weights that fade within a hundred steps hold no more than those steps taught them.
-SHRINK_PER_STEP = 0.01
+# Decoupled decay: weights that fade within fifty steps hold no more than those steps taught them. Half
+# of this is a strong but sound cure for a few noisy rows.
+SHRINK_PER_STEP = 0.02
 # Decay inside the gradient: against a loss near 1, a penalty this large holds weights near zero.
 PENALTY = 0.1
+SHRUNK, LARGE_STEP = 0.2, 0.05  # shares of the weights
 
 
 def find(facts: Facts) -> Iterator[Claim | Skipped]:
@@ -67,6 +72,30 @@ def find(facts: Facts) -> Iterator[Claim | Skipped]:
         )
 
 
+def find_in_run(run: RunSoFar) -> Iterator[Claim]:
+    """Judge by the weights themselves, which shows decay however it is written."""
+    samples = [sample for sample in run.samples if sample.weights]
+    if len(samples) < RECENT_SAMPLES or (run.left or 0.0) < STUCK:
+        return
+    first, last = samples[0], samples[-1]
+    shares = [
+        last.weights[path] / size for path, size in first.weights.items() if size and path in last.weights
+    ]
+    # Any decay empties a network that was broken from the start, or that large steps have killed.
+    sound_start = not first.tripped and first.typical_update < LARGE_STEP
+    if sound_start and shares and median(shares) < SHRUNK:
+        claim = RULE.claim(
+            "warning",
+            "",
+            f"A typical layer's weights have shrunk to {median(shares):.1g} of their first size, and the loss "
+            "is not falling. Something pulls them to zero harder than the data pulls back.",
+            "Divide the weight decay, or the factor of a penalty in the loss, by 100.",
+            {"share_left": median(shares)},
+            step=last.step,
+        )
+        yield replace(claim, from_the_start=True)
+
+
 _MODEL = (
     "model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))\n"
     "optimizer = torch.optim.SGD(model.parameters(), lr=0.05, weight_decay={})"
@@ -81,6 +110,7 @@ RULE = Rule(
     wrong=_MODEL.format("5.0"),
     right=_MODEL.format("5e-4"),
     find=find,
+    find_in_run=find_in_run,
     causes=("adam-l2", "decay-on-norm", *SLOW_LEARNING),
     leads_to=(*BROKEN_SIGNAL, "diverging"),
     reference="l2_penalty",

@@ -1,0 +1,67 @@
+"""One quick script for each kind of mistake. The benchmark runs them all, with their mended twins."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from script_accuracy import alarms_in, watch_script
+from scripts import faults, lookalikes, respelt, sound
+from torch import nn
+
+SCRIPTS = {**faults.RUNS, **respelt.RUNS, **sound.RUNS, **lookalikes.RUNS}
+QUICK = [
+    "gradients_cleared_once_an_epoch",
+    "update_by_hand_that_never_clears",
+    "no_optimizer_step",
+    "gradients_cleared_just_before_the_step",
+    "bfloat16_weights_and_small_steps",
+    "clipping_before_unscaling",
+    "epoch_schedule_stepped_every_batch",
+    "corrupt_batch_in_mid_run",
+    "fine_tuning_under_sgd_at_too_high_a_rate",
+    "rate_a_thousand_times_too_low",
+    "two_files_one_after_the_other",
+    "validation_inputs_not_normalised",
+    "batch_norm_validated_in_training_mode",
+    "nan_batch_skipped_after_the_forward_pass",
+    "hand_written_error_of_a_column_and_a_row",
+    "labels_of_minus_one_and_one",
+    "large_targets_under_sgd",
+    "hand_written_sigmoid_before_a_loss_on_logits",
+    "penalty_that_outweighs_the_data",
+    "transformer_at_too_high_a_rate",
+    "language_model_by_hand_that_reads_both_ways",
+    "no_activation_between_the_layers",
+]
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_the_mistake_leads_the_report(name):
+    reports, _, _ = watch_script(SCRIPTS[name].train, fixed=False)
+    assert alarms_in(reports)[0] in SCRIPTS[name].rules, reports
+
+
+@pytest.mark.parametrize(
+    "name", ["gradient_accumulation", "two_passes_for_each_sharpness_aware_step", "warm_restarts"]
+)
+def test_a_sound_script_is_quiet(name):
+    reports, announced, _ = watch_script(SCRIPTS[name].train)
+    assert not alarms_in(reports) and not announced and reports[0].history.steps
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_every_loss_of_a_loop_that_updates_by_hand_is_seen(nested):
+    losses = []
+
+    def train():
+        model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1)) if nested else nn.Linear(4, 1)
+        for inputs in torch.randn(40, 32, 4):
+            model.zero_grad()
+            loss = F.mse_loss(model(inputs), inputs[:, :1])
+            loss.backward()
+            losses.append(loss.item())
+            for parameter in model.parameters():
+                parameter.data -= 0.1 * parameter.grad
+
+    (report,), _, _ = watch_script(train)
+    assert report.ok and report.history.steps == 40
+    assert report.history.curves["train_loss"].values == pytest.approx(losses)
