@@ -23,7 +23,7 @@ import denge
 from denge.monitor.schedule import Schedule
 
 STEPS, TURN, EPOCH = 2000, 2, 200
-TARGETS = {"mlp": 0.05, "gpt2": 0.02, "tiny-gpt2": 0.02}
+MODELS = ("mlp", "gpt2", "tiny-gpt2")
 
 
 def mlp():
@@ -116,8 +116,8 @@ def time_of(name):
         "histograms": seconds["histograms"] / seconds["plain"],
     }
     print(
-        f"{name}: {seconds['plain'] / STEPS * 1000:.0f} ms a step; watch {added['watch']:+.1%} "
-        f"(target {TARGETS[name]:.0%}); histograms {added['histograms']:+.1%}",
+        f"{name}: {seconds['plain'] / STEPS * 1000:.0f} ms a step; watch {added['watch']:+.1%}; "
+        f"histograms {added['histograms']:+.1%}",
         flush=True,
     )
 
@@ -155,7 +155,7 @@ def memory():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[*TARGETS, "memory"])
+    parser.add_argument("parts", nargs="*", default=[*MODELS, "memory"])
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # they would slow one copy or another by chance
     for part in parser.parse_args().parts:

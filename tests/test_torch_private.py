@@ -177,3 +177,19 @@ def test_a_backward_pass_is_noticed_from_inside_it_alone():
     x.register_hook(lambda _: seen.append(private.inside_backward()))
     x.sum().backward()
     assert (seen, private.inside_backward()) == ([True], False)
+
+
+def test_the_compiler_listens_inside_a_compiled_function_alone():
+    seen = []
+    listen = torch.compiler.disable(lambda: seen.append(private.compiler_is_listening()), recursive=False)
+    torch.compile(lambda x: (listen(), x + 1), backend="eager")(X)
+    assert (seen, private.compiler_is_listening()) == ([True], False)
+
+
+def test_the_first_fsdp_marks_the_parameters_that_it_flattens():
+    from torch.distributed.fsdp._common_utils import _set_fsdp_flattened
+
+    parameter = nn.Parameter(X.clone())
+    assert not private.is_flattened(parameter)
+    _set_fsdp_flattened(parameter)
+    assert private.is_flattened(parameter)

@@ -13,6 +13,7 @@ USUAL = {
     "init_": {"inputs": X},
     "fix": {"data": [(X, Y)], "loss": F.cross_entropy, "progress": False},
     "tune": {"train": [(X, Y)], "validation": [(X, Y)], "loss": F.cross_entropy, "progress": False},
+    "watch": {"optimizer": None},
     "EarlyStopping": {},
     "decay_groups": {},
 }
@@ -36,6 +37,8 @@ WRONG = [
     ("tune", "patience", None),
     ("tune", "storage", 3),
     ("tune", "study", None),
+    ("watch", "patience", "3"),
+    ("check", "ignore", 3),
     ("EarlyStopping", "patience", "3"),
     ("EarlyStopping", "min_delta", None),
     ("decay_groups", "weight_decay", "0.1"),

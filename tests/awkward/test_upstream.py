@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-from cases.case import mlp
+from cases.case import Net, dense, head, mlp
 from population import digits
 from torch import nn
 from transformers import Trainer, TrainingArguments
@@ -32,6 +32,23 @@ def checked(model, inputs=X, **options):
 # Optimisers
 
 
+def test_watch_judges_gradients_without_the_scalers_factor():
+    def findings(scale):
+        torch.manual_seed(0)
+        model, scaler = mlp(10, nn.ReLU), torch.amp.GradScaler("cpu", init_scale=scale)
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, fused=True)
+        with denge.watch(model, optimizer) as run:
+            for _ in range(10):
+                optimizer.zero_grad()
+                scaler.scale(loss := F.cross_entropy(model(X), Y)).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                run.log(train_loss=loss)
+        return rules(run.report())
+
+    assert findings(2.0**16) == findings(1.0)
+
+
 def test_one_cycle_is_judged_at_its_peak_rate():
     model = mlp(2, nn.ReLU)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.05, weight_decay=1.0)
@@ -51,6 +68,27 @@ def test_fix_refuses_by_name_an_adafactor_that_sets_its_own_rate():
     optimizer = Adafactor(model.parameters(), lr=None)
     with pytest.raises(denge.DengeError, match=r"optimizer=.*own learning rate"):
         denge.fix(model, [(X, Y)], loss=F.cross_entropy, optimizer=optimizer, steps=20, progress=False)
+
+
+# Half precision
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.BatchNorm1d])
+def test_a_built_in_norm_keeps_its_epsilon_in_float16(norm):
+    model = nn.Sequential(dense(), norm(64, eps=1e-8), nn.ReLU(), head()).half()
+    assert model(torch.zeros(4, 64).half()).isfinite().all()  # no variance, so the epsilon is all there is
+    assert "norm-epsilon" not in checked(model, X.half())
+
+
+def test_a_hand_written_norm_loses_its_epsilon_under_float16_autocast():
+    def forward(net, x):
+        with torch.autocast("cpu", torch.float16):
+            x = net.first(x)
+            return net.out(F.relu(x * (x.square().mean(-1, keepdim=True) + 1e-8) ** -0.5))
+
+    model = Net(forward, first=dense(), out=head())
+    assert model(torch.zeros(4, 64)).isnan().all()
+    assert "norm-epsilon" in checked(model)
 
 
 # Transformers' Trainer
@@ -136,3 +174,23 @@ def test_fix_writes_a_file_by_the_umask_that_loads_into_flat_weights(tmp_path):
         safetensors.torch.load_model(model, path)
     eval(_loading_line(model, path))
     torch.testing.assert_close(model.state_dict(), safetensors.torch.load_file(path))
+
+
+# Runs that cannot be repeated
+
+
+def test_nothing_is_examined_while_a_graph_is_captured_and_the_report_says_so(monkeypatch):
+    model = mlp(1, nn.ReLU)
+    optimizer, calls = torch.optim.SGD(model.parameters(), 0.1), []
+    model.register_forward_hook(lambda *_: calls.append(1))
+    with denge.watch(model, optimizer) as run, monkeypatch.context() as capturing:
+        capturing.setattr(torch.cuda, "is_initialized", lambda: True)
+        capturing.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+        F.cross_entropy(model(X), Y).backward()
+        optimizer.step()
+    reasons = {entry.what: entry.reason for entry in run.report().skipped}
+    assert len(calls) == 1 and "CUDA graph" in reasons["double-softmax"]
+
+
+def test_an_ignore_of_none_ignores_nothing():
+    assert checked(nn.Sequential(head(), nn.Softmax(1)), ignore=None)[0] == "double-softmax"

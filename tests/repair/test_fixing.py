@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 import torch
 import torch.nn.functional as F
-from cases import mistakes
+from cases import mistakes, respelt_sequences, sequences
 from cases.case import dense, head, mlp
 from cases.state import state_of, values_of
 from outcomes import accuracy_after_training
@@ -267,3 +267,92 @@ def test_bad_input_gets_an_error_with_the_cause(options, message):
 def test_cuda_models_take_batches_from_the_cpu():
     repair = fix(mistakes.deep_relu_with_default_init().model.cuda())
     assert repair.learns and repair.after.ok and next(repair.model.parameters()).is_cuda
+
+
+def test_the_schedule_and_the_clip_are_those_of_the_trials():
+    model, data = mlp(2, nn.ReLU), batches()[:3]
+    schedule = lambda optimizer, steps: torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.05, steps)
+    trial = fix(model, data, schedule=schedule, clip=0.5, steps=200).trials[0]
+    optimizer, losses = OPTIMIZERS["sgd"](model.parameters()), []
+    scheduler = schedule(optimizer, len(trial.losses))
+    for x, y in itertools.islice(itertools.cycle(data), len(trial.losses)):
+        optimizer.zero_grad()
+        losses.append(F.cross_entropy(model(x), y))
+        losses[-1].backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+        scheduler.step()
+    assert trial.learning_rate == 0.05
+    assert trial.losses == pytest.approx([loss.item() for loss in losses], rel=1e-4)
+
+
+def test_another_rate_scales_a_schedule_whose_peak_is_fixed():
+    schedule = lambda optimizer, steps: torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-6, steps)
+    repair = fix(mlp(2, nn.ReLU), schedule=schedule)
+    assert repair.before.findings[0].rule == "update-size" and repair.after.ok
+    assert repair.learns and repair.learning_rate > 1e-3 and not repair.changes
+
+
+@pytest.mark.parametrize(("depth", "decay"), [(2, 1.0), (12, 0.1)])
+def test_a_decay_that_would_end_the_run_at_chance_is_lowered(depth, decay):
+    model = nn.Sequential(*(p for _ in range(depth) for p in (nn.Linear(64, 64), nn.ReLU())), head())
+    repair = fix(model, optimizer=lambda p: torch.optim.SGD(p, 0.01, 0.9, weight_decay=decay))
+    assert (
+        repair.learns and repair.weight_decay == 1e-4 and f"in place of weight_decay={decay:g}" in str(repair)
+    )
+
+
+def test_a_harmless_decay_is_kept():
+    repair = fix(mlp(2, nn.ReLU), optimizer=lambda p: torch.optim.AdamW(p, 3e-3, weight_decay=0.2))
+    assert repair.weight_decay == 0.2 and not repair.changes
+
+
+def test_learning_random_labels_by_heart_is_not_learning():
+    repair = fix(mlp(2, nn.ReLU), [(x, y[torch.randperm(64)]) for x, y in batches()[:5]])
+    assert not repair.learns and "by heart" in str(repair)
+
+
+def test_dropout_that_is_stacked_too_deep_is_lowered():
+    model = nn.Sequential(*(p for _ in range(12) for p in (dense(), nn.ReLU(), nn.Dropout(0.5))), head())
+    repair = fix(model)
+    assert repair.before.findings[0].rule == "dropout-rate" and repair.learns and repair.model[2].p == 0.1
+
+
+def test_a_healthy_language_model_keeps_its_weights():
+    data = [dict.fromkeys(("input_ids", "labels"), sequences.text()[:8]) for _ in range(40)]
+    repair = fix(sequences.gpt2(), data, loss=None, optimizer=lambda p: torch.optim.AdamW(p, 3e-4), steps=400)
+    assert repair.learns and not repair.changes
+    short = [trial for trial in repair.trials if trial.recipe == "as it is" and trial is not repair.chosen]
+    advised = next(trial for trial in short if trial.learning_rate == repair.learning_rate)
+    assert advised.final_loss < 1.05 * min(trial.final_loss for trial in short)
+
+
+def test_large_targets_set_the_heads_bias_and_scale():
+    data = [(x, 350_000 + 30_000 * (y[:, None] - 4.5)) for x, y in batches()]
+    repair = fix(nn.Sequential(dense(), nn.ReLU(), nn.Linear(64, 1)), data, loss=F.mse_loss, optimizer=None)
+    assert repair.model[2].bias.item() == pytest.approx(350_000, rel=0.02)
+    assert repair.learns and repair.learning_rate < 0.03 and "standardise" in str(repair)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        sequences.norm_scales_initialised_like_weights,
+        sequences.scores_multiplied_by_the_root_of_the_head_size,
+        respelt_sequences.fused_attention_with_the_scale_inverted,
+        respelt_sequences.recurrent_weights_of_std_one,
+        sequences.deep_post_norm_stack,
+    ],
+)
+def test_faults_of_sequence_models_are_mended(build):
+    case = build()
+    repair = fix(case.model, [(case.inputs[:8], case.targets[:8])], loss=case.loss, optimizer=None, steps=100)
+    assert not repair.before.ok and repair.after.ok, repair
+
+
+def test_a_notebook_shows_the_result_with_its_plot_and_names_as_text():
+    model = nn.Sequential()
+    model.add_module("<b>", mistakes.relu_with_xavier().model)
+    shown = fix(model, steps=100)._repr_html_()
+    assert "data:image/png" in shown and "&lt;b&gt;" in shown and "<b>" not in shown
+    assert "&lt;b&gt;" in denge.init_(model, batches()[0][0])._repr_html_()

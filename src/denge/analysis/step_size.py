@@ -30,6 +30,11 @@ class StepSize:
     def update(self) -> float:
         return median(self.updates.values())
 
+    @property
+    def pace(self) -> float:
+        """The geometric mean of a step's share of the weights and of the loss. It grows as the rate does."""
+        return math.sqrt(self.update * self.fall)
+
 
 def step_size(facts: Facts) -> StepSize | None:
     run, groups = facts.forward, facts.groups

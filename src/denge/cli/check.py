@@ -14,7 +14,7 @@ from denge.cli._target import HELP, load_arguments, quiet_stdout
 FINDINGS = 1
 # One function can serve both commands, so each passes over the other's keys.
 CHECK_KEYS = ("model", "inputs", "targets", "loss", "step", "optimizer", "ignore", "seed")
-KEYS = (*CHECK_KEYS, "data", "keep", "restructure", "steps")
+KEYS = (*CHECK_KEYS, "data", "schedule", "clip", "keep", "restructure", "steps")
 
 
 def check(

@@ -12,7 +12,7 @@ from denge._text import as_list, printable
 from denge.cli._target import HELP, load_arguments, quiet_stdout
 from denge.cli.check import FINDINGS, KEYS
 
-FIX_KEYS = ("loss", "step", "optimizer", "keep", "restructure", "steps", "seed")
+FIX_KEYS = ("loss", "step", "optimizer", "schedule", "clip", "keep", "restructure", "steps", "seed")
 WEIGHTS_FORMAT_VERSION = 1
 
 

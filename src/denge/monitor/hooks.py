@@ -3,6 +3,7 @@
 A hook on a module would be copied by `deepcopy`, break `torch.save`, and switch off fused attention.
 """
 
+import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +13,13 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import nn
 
-from denge._torch_private import clear_global_hooks, inside_backward, jit_is_tracing, set_global_hooks
+from denge._torch_private import (
+    clear_global_hooks,
+    compiler_is_listening,
+    inside_backward,
+    jit_is_tracing,
+    set_global_hooks,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # The keywords are `None` where the forward pass raised.
@@ -21,7 +28,15 @@ Leave = Callable[[nn.Module, tuple[Any, ...], dict[str, Any] | None, Any], None]
 
 def uncompiled(function: Function) -> Function:
     """Keep the compiler out of a function that a compiled step of training may call."""
-    return cast(Function, torch.compiler.disable(function))
+    disabled = torch.compiler.disable(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        # Switching the compiler off costs more than most of these calls, so it is done only where needed.
+        needed = torch.compiler.is_compiling() or compiler_is_listening()
+        return (disabled if needed else function)(*arguments)
+
+    return cast(Function, call)
 
 
 class ModuleHooks:

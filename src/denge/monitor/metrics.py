@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from denge.monitor.wrappers import local
+from denge.probe.deferred import DeferredValues
 from denge.report.history import Curve
 
 MOST_POINTS = 512
@@ -30,9 +30,7 @@ class Metric:
         self.lowest, self.lowest_index, self.lowest_step = math.inf, 0, 0
         self.first_broken_step: int | None = None  # broken: NaN or infinite
         self.broken_in_a_row, self.broken_since = 0, 0
-        self._waiting: list[tuple[int, float | None]] = []  # None stands for the next value in the buffer
-        self._buffer = torch.empty(0)
-        self._buffered = 0
+        self._waiting: list[tuple[int, float | Tensor]] = []
         self._steps: list[int] = []
         self._values: list[float] = []
         self._width = 1  # values in a full point
@@ -43,22 +41,18 @@ class Metric:
         return len(self._waiting) >= MOST_WAITING
 
     def add(self, value: Any, step: int) -> None:
-        if not isinstance(value, Tensor):
-            self._waiting.append((step, float(value)))
-            return
-        if value.device != self._buffer.device or not len(self._buffer):
-            self.fetch()
-            with torch.inference_mode(False):
-                self._buffer = torch.empty(MOST_WAITING, dtype=torch.float32, device=value.device)
-        self._buffer[self._buffered].copy_(local(value).reshape(()))
-        self._buffered += 1
-        self._waiting.append((step, None))
+        self._waiting.append((step, local(value).clone() if isinstance(value, Tensor) else float(value)))
 
     def fetch(self) -> None:
-        fetched = iter(self._buffer[: self._buffered].tolist() if self._buffered else ())
-        waiting, self._waiting, self._buffered = self._waiting, [], 0
+        waiting, self._waiting = self._waiting, []
+        deferred, fetched = DeferredValues(), list[float]()
+        for _, value in waiting:
+            if isinstance(value, Tensor):
+                deferred.later(fetched.append, value.reshape(()) if value.dim() else value)
+        deferred.fetch()
+        numbers = iter(fetched)
         for step, value in waiting:
-            self._record(next(fetched) if value is None else value, step)
+            self._record(next(numbers) if isinstance(value, Tensor) else value, step)
 
     def curve(self) -> Curve:
         return Curve(tuple(self._steps), tuple(self._values))

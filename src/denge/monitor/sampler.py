@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from denge._torch_private import insert_mode, remove_mode
+from denge._torch_private import insert_mode, remove_mode, transform_is_active
 from denge.monitor.hooks import ModuleHooks
 from denge.monitor.live import LiveRecorder
 from denge.monitor.recording import Recording
@@ -128,6 +128,8 @@ class Sampler:
 
     def _begins(self, module: nn.Module) -> bool:
         if not torch.is_grad_enabled() or type(module) is nn.parallel.DistributedDataParallel:
+            return False
+        if self.taping and transform_is_active():  # its tensors cannot be kept
             return False
         bare = bare_model(module)
         return bare in self._ours and (self.in_eval_too or any(each.training for each in bare.modules()))

@@ -17,7 +17,13 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from denge._autograd import autograd_nodes, leaves_of
 from denge._batches import map_tensors, tensors_in
-from denge._torch_private import insert_mode, inside_transform, remove_mode, without_function_modes
+from denge._torch_private import (
+    insert_mode,
+    inside_transform,
+    remove_mode,
+    transform_is_active,
+    without_function_modes,
+)
 from denge.monitor.hooks import OutermostHooks, is_paused
 from denge.monitor.live import BACKWARD
 from denge.monitor.recording import Entry, Recording, copy_of, tensors_made
@@ -40,7 +46,7 @@ class Tape(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self._begins, self._on_recorded, self._fail = begins, on_recorded, fail
-        self.hooks = OutermostHooks(lambda m: self.begun or begins(m), self._enter, self._leave, fail)
+        self.hooks = OutermostHooks(self._counts, self._enter, self._leave, fail)
         self._made_by = WeakTensorKeyDictionary()
         self._leaves = WeakTensorKeyDictionary()
         self._order = itertools.count()
@@ -95,6 +101,9 @@ class Tape(TorchFunctionMode):
         except Exception as error:
             self._done = True
             self._fail(error)
+
+    def _counts(self, module: nn.Module) -> bool:
+        return not transform_is_active() and (self.begun or self._begins(module))
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         remove_mode(self)  # inside a module it would turn fused kernels off, and compile a model again

@@ -8,7 +8,7 @@ from denge.monitor.model_calls import ModelCalls
 from denge.monitor.watcher import Watcher
 from denge.monitor.wrappers import bare_model
 
-FIRST_STEPS = 32  # these also show what training inputs are like
+FIRST_STEPS = 16  # these also show what training inputs are like
 
 
 class ValidationWindows:

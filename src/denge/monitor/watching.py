@@ -74,6 +74,9 @@ class Run:
         """The findings so far, with the loss curves, the best epoch and each layer by step."""
         return self._watcher.report()
 
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
+
 
 def watch(
     model: nn.Module | Sequence[nn.Module],

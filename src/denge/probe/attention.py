@@ -13,9 +13,10 @@ from denge.probe.operations import Call
 from denge.probe.statistics import measurable, widened
 from denge.probe.tracer import Tracer
 
-PER_AXIS = 8  # entries that are sampled along each other axis
+PER_AXIS = 16  # entries that are sampled along each other axis
 SMALLEST_WEIGHT = 1e-37  # near the end of float32, so a lead of 85 stands for any larger one
 SATURATED_LEAD = 20.0  # the second key then gets 2e-9 of the weight
+TIE, MOSTLY_TIED = 1e-5, 0.6
 _KEEP_WEIGHTS = (Kind.RESHAPE, Kind.DROPOUT)
 
 
@@ -96,7 +97,10 @@ def _measure(deferred: DeferredValues, op: Op, softmax: Op, weights: Tensor, key
         axis = axes[best] if elsewhere else key_axis
         op.attention = Attention(softmax, lead, shape, key_axis, axis, float(errors[0]))
 
-    deferred.later(read, (first - second).nanmedian(), errors)
+    # Equal keys tie at any scale, as a repeated token's do.
+    gaps = torch.where(first - second > TIE, first - second, torch.nan)
+    tied = gaps.isnan().float().mean() > MOSTLY_TIED
+    deferred.later(read, torch.where(tied, 0.0, gaps.nanmedian()), errors)
 
 
 def _spaced(size: int) -> slice:

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from torch import nn
+from torch import Tensor, nn
 
 from denge._errors import DengeError
 from denge.analysis.facts import Facts
 from denge.analysis.trained import presumed_trained
 from denge.probe.task import Task
 from denge.probe.tracer import owner_path
+from denge.repair.attention_scores import score_layers
 from denge.repair.changes import Change
 from denge.repair.initialise import initialise, parameters_in
+from denge.repair.output_scale import fit_output_to_targets
 from denge.repair.restructure import insert_norms, mend_structure
 from denge.repair.settings import mend_settings, places, remeasure_statistics
 from denge.repair.trials import TrialRunner
@@ -30,12 +32,15 @@ POOR_START = (
     "saturated-units",
     "input-scale",
     "first-loss",
+    "norm-scale",
+    "target-scale",
+    "attention-saturated",
 )
 OTHER_SCHEMES = ("data", "mirrored", "orthogonal")
 ROUNDS = 4  # one broken layer can hide the next
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     recipe: str
     model: nn.Module
@@ -48,7 +53,8 @@ class Candidate:
 
     @property
     def faults(self) -> list[Finding]:
-        return [finding for finding in self.report.findings if finding.severity != "note"]
+        """The errors and warnings, but for the size of the steps, which the trials settle."""
+        return [f for f in self.report.findings if f.severity != "note" and f.rule != "update-size"]
 
     @property
     def mendable(self) -> list[Finding]:
@@ -70,12 +76,15 @@ class Repairs:
         runner: TrialRunner,
         examine: Callable[[nn.Module], tuple[Report, Facts]],
         keep: list[str],
+        targets: Tensor | None,
     ) -> None:
         self._as_is, self._task, self._runner, self._examine = as_is, task, runner, examine
         model = as_is.model
         self._kept = parameters_in(model, keep, "keep")
         kept_modules = {module for path in keep for module in model.get_submodule(path).modules()}
         self._free = {path for path, module in model.named_modules() if module not in kept_modules}
+        large = any(finding.rule == "target-scale" for finding in as_is.report.findings)
+        self.large_targets = targets if large else None
         self.trained = presumed_trained(as_is.facts)
 
     def new_starts(
@@ -83,6 +92,8 @@ class Repairs:
     ) -> Iterator[Candidate]:
         """Yield candidates with new weights. `learning` tells whether any trial so far has learnt."""
         everything = self._untrained(base.model)
+        if self.large_targets is not None and (scaled := self._with_output_scaled(base, self.large_targets)):
+            yield replace(scaled, recipe="output from targets")
         faulty = self._faulty(base)
         mended = None
         first = next((op.weights.parameter for op in base.facts.forward.layers if op.weights), None)
@@ -143,8 +154,20 @@ class Repairs:
         paths = list(dict.fromkeys(change.where for change in changes))
         only = "" if whole else f", only={path_list(paths)}"
         code = f"denge.init_(model, inputs, {quoted(scheme)}{only}, seed={self._task.seed})"
-        return self._finished(
+        started = self._finished(
             replace(base, recipe=scheme, changes=base.changes + changes, code=[code]), model
+        )
+        if self.large_targets is not None:
+            return self._with_output_scaled(started, self.large_targets) or started
+        return started
+
+    def _with_output_scaled(self, base: Candidate, targets: Tensor) -> Candidate | None:
+        model = copy_model(base.model)
+        fitted = fit_output_to_targets(model, base.facts, targets, self._writable(model))
+        if fitted is None:
+            return None
+        return self._finished(
+            replace(base, changes=[*base.changes, fitted[0]], code=base.code + fitted[1]), model
         )
 
     def _with_norms(self, base: Candidate) -> Candidate | None:
@@ -186,4 +209,7 @@ class Repairs:
         # A layer without a module of its own, as in a fused attention, is found under its parameter's.
         layers = [op.weights for op in candidate.facts.forward.layers if op.weights and op.path in paths]
         paths |= {owner_path(weights.parameter) for weights in layers}
+        for op in candidate.facts.forward.ops:
+            if op.attention and op.attention.softmax.path in paths:
+                paths |= {layer.path for layer in score_layers(op.attention.softmax)} - self.trained
         return {name for name in self._writable(candidate.model) if owner_path(name) in paths}

@@ -37,6 +37,11 @@ class Changes(list[Change]):
     def __repr__(self) -> str:
         return plain_text(self.__rich__())
 
+    def _repr_html_(self) -> str:
+        from denge.report.notebook import text_and_picture
+
+        return text_and_picture(repr(self))
+
     def _rows(self) -> list[tuple[str, str]]:
         rows: list[tuple[str, str]] = []
         for (what, changed), run in _runs(self):

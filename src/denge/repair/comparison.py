@@ -1,20 +1,38 @@
-"""Spends a budget of steps on trials, and picks the repair and the learning rate."""
+"""Spends a budget of steps on trials, and picks the repair, the learning rate and the weight decay."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from denge.analysis.guessing import loss_of_guessing
+from denge.analysis.step_size import step_size
 from denge.repair.candidates import Candidate
 from denge.repair.range_test import measure_rate
-from denge.repair.trials import Trial, TrialRunner, TrialScorer
+from denge.repair.trials import Settings, Trial, TrialRunner, TrialScorer
 
-TRIAL_SHARE, RANGE_TEST_SHARE = 0.15, 0.1  # five trials, the range test, and a trial of its rate
+# Shares of the budget. The last trial is longer, to see whether the gain lasts.
+TRIAL_SHARE, RANGE_TEST_SHARE, LAST_SHARE = 0.1, 0.06, 0.3
 # Progress is the share of the loss of guessing that a trial removes.
 WELL = 0.5  # a model with no finding that gets this far is left alone
 ENOUGH = 0.85  # a repair that gets this far ends the search
-SAME_RATE = 2.0
+SAME_RATE, NEXT_RATE, MOST_NEXT_RATES = 1.6, 3.0, 2
+UNSTABLE = 1.2  # times the loss of guessing
+# New weights for a model with no finding must leave at most this share of its loss.
+WORTH_NEW_WEIGHTS = 0.75
+# A pace at which the user's rate is worth a trial. Outside it, the rate is measured first.
+PLAUSIBLE_PACE = (2e-3, 1.0)
+BLOWN = 1e3  # times the first loss, which ends a trial
+HEAVY_DECAY = 0.3  # of the weights, over a run as long as the budget
+MILD_DECAY, MILD_DECOUPLED_DECAY = 1e-4, 0.01
+
+
+@dataclass(frozen=True)
+class Choice:
+    candidate: Candidate
+    settings: Settings
+    trial: Trial
 
 
 class TrialComparison:
@@ -22,11 +40,17 @@ class TrialComparison:
         self, runner: TrialRunner, steps: int, targets: Tensor | None, announce: Callable[[str], object]
     ) -> None:
         self._runner, self._targets, self._announce = runner, targets, announce
-        self._trial_steps, self._range_steps = int(TRIAL_SHARE * steps), int(RANGE_TEST_SHARE * steps)
-        self._left = steps - self._trial_steps - self._range_steps
+        self._steps = self._left = steps
+        self._short, self._range, self._last = (
+            int(share * steps) for share in (TRIAL_SHARE, RANGE_TEST_SHARE, LAST_SHARE)
+        )
         self._guesses: list[float] = []
-        self._own_rate = self.learning_rate = 0.0
-        self.trials: list[Trial] = []
+        self._tried: list[Choice] = []
+        self._range_tested: set[Candidate] = set()
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [choice.trial for choice in self._tried]
 
     @property
     def scorer(self) -> TrialScorer:
@@ -36,58 +60,132 @@ class TrialComparison:
     def any_learnt(self) -> bool:
         return any(map(self.scorer.learns, self.trials))
 
-    def choose(
-        self, as_is: Candidate, base: Candidate, repairs: Iterable[Candidate]
-    ) -> tuple[Candidate, Trial]:
-        """The best candidate and its trial. `base`, with its settings mended, stands unless clearly worse."""
-        self._own_rate = self.learning_rate = float(
-            self._runner.optimizer_of(as_is.model).param_groups[0]["lr"]
-        )
-        best, best_trial = as_is, self._try(as_is)
-        if base is not as_is and not self.scorer.clearly_better(best_trial, trial := self._try(base)):
-            best, best_trial = base, trial
-        pending = iter(repairs)
-        while not self._settled(best, best_trial) and self._left >= self._trial_steps:
-            candidate = next(pending, None)
-            if candidate is None:
-                break
-            trial = self._try(candidate)
-            if self._beats(candidate, trial, best_trial):
-                best, best_trial = candidate, trial
-        other_rate = self._try_measured_rate(best)
-        if other_rate and self.scorer.clearly_better(other_rate, best_trial):
-            self.learning_rate = other_rate.learning_rate
-            if not self.scorer.learns(best_trial):
-                return best, other_rate
-        return best, best_trial
+    def choose(self, as_is: Candidate, base: Candidate, repairs: Iterator[Candidate]) -> Choice:
+        """The best choice. `base`, with its settings mended, stands unless it is clearly worse."""
+        own = self._runner.own
+        best = self._try(as_is, own)
+        # Heavy decay would spoil every comparison, so it is left out until the last trial.
+        settings = replace(own, decay=self._mild_decay(as_is, own.rate))
+        if base is not as_is or (settings != own and not self._settled(best)):
+            other = self._try(base, settings)
+            best = best if self.scorer.clearly_better(best.trial, other.trial) else other
+        if not best.candidate.mendable and self.scorer.progress(best.trial) < ENOUGH:
+            best = self._with_best_rate(best)
+        while not self._settled(best) and self._has_room() and (candidate := next(repairs, None)):
+            other = self._first_trial(candidate, replace(best.settings, decay=settings.decay))
+            if self._beats(other, best):
+                best = other if other.candidate.mendable else self._with_best_rate(other)
+        return self._confirmed(self._with_best_rate(best) if best.candidate.mendable else best)
 
-    def _settled(self, best: Candidate, trial: Trial) -> bool:
+    def _settled(self, best: Choice) -> bool:
         """Whether the search can end: it has got far enough, or a fault in the source spoils the trials."""
-        if best.mendable:
+        if best.candidate.mendable:
             return False
-        hopeless = any(f.severity == "error" or f.rule == "no-gradient" for f in best.faults)
-        return hopeless or self.scorer.progress(trial) >= (ENOUGH if best.code else WELL)
+        hopeless = any(f.severity == "error" or f.rule == "no-gradient" for f in best.candidate.faults)
+        untouched = not best.candidate.code and self.scorer.learns(self.trials[0])
+        return hopeless or self.scorer.progress(best.trial) >= (WELL if untouched else ENOUGH)
 
-    def _beats(self, candidate: Candidate, trial: Trial, other: Trial) -> bool:
-        """Whether this trial is clearly better or sounder than that of an earlier, smaller repair."""
-        if self.scorer.clearly_better(other, trial):
+    def _has_room(self, more: int = 0) -> bool:
+        return self._left >= self._last + self._short + more
+
+    def _beats(self, other: Choice, best: Choice) -> bool:
+        """Whether a larger repair has earned its place."""
+        if self.scorer.clearly_better(best.trial, other.trial):
             return False
-        sounder = trial.faults < other.faults and not candidate.last_resort
-        return sounder or self.scorer.clearly_better(trial, other)
+        if other.trial.faults < best.trial.faults and not other.candidate.last_resort:
+            return True
+        sound = not (best.candidate.mendable or best.candidate.code) and self.scorer.learns(best.trial)
+        if sound and other.trial.final_loss > WORTH_NEW_WEIGHTS * best.trial.final_loss > 0:
+            return False
+        return self.scorer.clearly_better(other.trial, best.trial)
 
-    def _try_measured_rate(self, candidate: Candidate) -> Trial | None:
+    def _first_trial(self, candidate: Candidate, settings: Settings) -> Choice:
+        size = None if candidate.facts.measured.after_few_steps else step_size(candidate.facts)
+        pace = size.pace * settings.rate / self._runner.own.rate if size else PLAUSIBLE_PACE[0]
+        if not PLAUSIBLE_PACE[0] <= pace <= PLAUSIBLE_PACE[1] and self._has_room(self._range):
+            settings = self._measured(candidate, settings) or settings
+        return self._try(candidate, settings)
+
+    def _with_best_rate(self, best: Choice) -> Choice:
+        """Try the range test's rate, and then go on from the better one while that helps."""
+        if best.candidate not in self._range_tested and self._has_room(self._range):
+            best = self._better_rate(best, self._measured(best.candidate, best.settings))
+        for _ in range(MOST_NEXT_RATES):
+            rate = best.settings.rate
+            if self.scorer.learns(best.trial):
+                too_high = any(
+                    rate < other < 1.5 * NEXT_RATE * rate for other in self._rates_of(best.candidate)
+                )
+                rate *= 1 / NEXT_RATE if too_high else NEXT_RATE
+            elif best.trial.final_loss > UNSTABLE * self.scorer.guessing > 0:
+                rate = min(self._rates_of(best.candidate)) / NEXT_RATE**2
+            other = best if self._settled(best) else self._better_rate(best, best.settings.at(rate))
+            if other is best:
+                break
+            best = other
+        return best
+
+    def _rates_of(self, candidate: Candidate) -> list[float]:
+        return [choice.settings.rate for choice in self._tried if choice.candidate is candidate]
+
+    def _better_rate(self, best: Choice, settings: Settings | None) -> Choice:
+        if settings is None or not self._has_room():
+            return best
+        if any(1 / SAME_RATE < rate / settings.rate < SAME_RATE for rate in self._rates_of(best.candidate)):
+            return best
+        other = self._try(best.candidate, settings)
+        return other if self.scorer.clearly_better(other.trial, best.trial) else best
+
+    def _measured(self, candidate: Candidate, settings: Settings) -> Settings | None:
         self._announce("learning rates")
-        rate = measure_rate(self._runner, candidate.model, self._range_steps)
-        if rate is None or rate / SAME_RATE < self._own_rate < rate * SAME_RATE:
-            return None
-        return self._try(candidate, rate)
+        self._left -= self._range
+        self._range_tested.add(candidate)
+        rate = measure_rate(self._runner, candidate, settings, self._range)
+        return settings.at(rate) if rate else None
 
-    def _try(self, candidate: Candidate, other_rate: float | None = None) -> Trial:
-        rate = other_rate or self._own_rate
+    def _confirmed(self, best: Choice) -> Choice:
+        """Train for longer, with the user's decay unless that spoils it, and at a lower rate if need be."""
+        candidate, own_decay = best.candidate, self._runner.own.decay
+        mild = replace(best.settings, decay=self._mild_decay(candidate, best.settings.rate))
+        too_strong = any(finding.rule == "decay-too-strong" for finding in candidate.faults)
+        last = self._try(candidate, mild if too_strong else replace(mild, decay=own_decay), last=True)
+        lost_ground = self.scorer.clearly_better(best.trial, last.trial) or not self.scorer.lasts(last.trial)
+        if last.settings != mild and not self.scorer.clearly_better(last.trial, best.trial):
+            other = self._try(candidate, mild, last=True) if self._left >= self._short else best
+        elif lost_ground and self.scorer.learns(best.trial) and self._left >= self._short:
+            other = self._try(candidate, mild.at(mild.rate / NEXT_RATE), last=True)
+        else:
+            return last
+        return other if self.scorer.clearly_better(other.trial, last.trial) else last
+
+    def _mild_decay(self, candidate: Candidate, rate: float) -> float:
+        """The user's decay, or a usual one where that takes much off the weights."""
+        own, groups = self._runner.own, list(candidate.facts.groups.values())
+        group = max(groups, key=lambda each: each.weight_decay, default=None)
+        if group is None or not own.decay:
+            return own.decay
+        if candidate.facts.adaptive and not group.decoupled:  # rescaled, it can be the whole of a step
+            return MILD_DECAY if own.decay > 10 * MILD_DECAY else own.decay
+        shrink = group.full_rate * rate / own.rate * own.decay * self._steps
+        mild = MILD_DECOUPLED_DECAY if group.decoupled else MILD_DECAY
+        return min(mild, own.decay) if shrink > HEAVY_DECAY else own.decay
+
+    def _try(self, candidate: Candidate, settings: Settings, *, last: bool = False) -> Choice:
         self._announce(candidate.recipe)
-        losses = self._runner.run(candidate.model, self._trial_steps, lambda step: rate)
-        self._left -= len(losses)
-        guess = loss_of_guessing(candidate.facts, self._targets, losses)
+        steps = min(self._last, self._left) if last else self._short
+        run = self._runner.run(candidate.model, steps, settings, halt=_blown, with_held_out=last)
+        self._left -= len(run.losses)
+        guess = loss_of_guessing(candidate.facts, self._targets, run.losses)
         self._guesses += [guess] if math.isfinite(guess) else []
-        self.trials.append(Trial(candidate.recipe, rate, tuple(losses), len(candidate.faults)))
-        return self.trials[-1]
+        faults = sum(
+            f.rule != "decay-too-strong" or settings.decay == self._runner.own.decay for f in candidate.faults
+        )
+        trial = Trial(
+            candidate.recipe, settings.rate, tuple(run.losses), faults, settings.decay, run.held_out_loss
+        )
+        self._tried.append(Choice(candidate, settings, trial))
+        return self._tried[-1]
+
+
+def _blown(losses: list[float]) -> bool:
+    return len(losses) > 10 and min(losses[-5:]) > BLOWN * max(abs(losses[0]), 1.0)

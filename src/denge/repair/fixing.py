@@ -14,23 +14,25 @@ from denge._batches import Loss, Step, inputs_and_targets, split_batch
 from denge._undo import undoing
 from denge.analysis.facts import Facts
 from denge.analysis.guessing import pooled
-from denge.diagnosis.checking import report_on
+from denge.diagnosis.checking import examine_before_a_run, report_on
 from denge.diagnosis.ignoring import Ignored
 from denge.probe.examine import examine
 from denge.probe.outside_state import keeping_outside_state
 from denge.probe.task import Task
 from denge.repair.candidates import Candidate, Repairs
-from denge.repair.changes import Changes
-from denge.repair.comparison import TrialComparison
+from denge.repair.changes import Change, Changes
+from denge.repair.comparison import LAST_SHARE, TrialComparison
+from denge.repair.held_out import FEWEST_BATCHES, hold_out
 from denge.repair.initialise import parameters_in
 from denge.repair.result import Repair
-from denge.repair.trials import TrialRunner, naming_the_batch
+from denge.repair.trials import Settings, TrialRunner, naming_the_batch
 from denge.report.progress import progress_bar
 from denge.report.report import Report
 from denge.training.copies import copy_model
 from denge.training.loop import first_batch, replayable
 from denge.training.optimizers import OptimizerSpec
 from denge.training.seeding import seeded
+from denge.training.stepper import Schedule, require_schedule_and_clip
 
 FEWEST_STEPS = 20
 BATCHES_FOR_TARGETS = 32
@@ -44,6 +46,8 @@ def fix(
     loss: Loss | None = None,
     step: Step | None = None,
     optimizer: OptimizerSpec = None,
+    schedule: Schedule | None = None,
+    clip: float | None = None,
     keep: Iterable[str] = (),
     restructure: bool = False,
     steps: int = 1000,
@@ -53,13 +57,15 @@ def fix(
     """Repair a copy of `model`, and show by short trials on `data` that it learns.
 
     `data` is any iterable of batches. `optimizer` is the one that you will train with, as an instance or a
-    function from parameters to one; without it the trials use Adam. `keep` lists module paths to leave
-    alone. Only values change, unless `restructure` is set. The trials take at most `steps` steps in all, on
-    copies of their own, so the model that comes back has not been trained.
+    function from parameters to one; without it the trials use Adam. `schedule(optimizer, total_steps)`
+    gives a scheduler that steps after each batch, and `clip` is the largest gradient norm. `keep` lists
+    module paths to leave alone. Only values change, unless `restructure` is set. The trials take at most
+    `steps` steps in all, on copies of their own, so the model that comes back has not been trained.
     """
     steps, seed = whole_number("steps", steps, least=FEWEST_STEPS), valid_seed(seed)
     keep = module_paths("keep", keep)
     require_one_loss(loss, step)
+    require_schedule_and_clip(schedule, clip)
     first_copy = copy_model(model)
     parameters_in(model, keep, "keep")
     with seeded(seed, data), progress_bar("Checking", steps, shown=progress) as bar, ExitStack() as stack:
@@ -68,38 +74,43 @@ def fix(
         sample = [split_batch(each)[1] for each in islice(data, BATCHES_FOR_TARGETS)]
         inputs, targets = inputs_and_targets(model, batch, loss, step)
         task = Task(first_copy, inputs, targets, loss, step, seed)
-        runner = TrialRunner(model, data, loss, step, optimizer, seed, bar.advance)
+        longest = int(LAST_SHARE * steps)
+        split = hold_out(data, longest)
+        runner = TrialRunner(model, split, loss, step, optimizer, schedule, clip, longest, seed, bar.advance)
 
-        def look_at(candidate: nn.Module) -> tuple[Report, Facts]:
-            measured = examine(replace(task, model=candidate), runner.optimizer_of(candidate))
+        def look_at(candidate: nn.Module, settings: Settings | None = None) -> tuple[Report, Facts]:
+            measured = examine(replace(task, model=candidate), runner.optimizer_of(candidate, settings))
             return report_on(candidate, measured, Ignored()), Facts(measured)
 
-        as_is = Candidate("as it is", task.model, *look_at(task.model))
+        measured = examine_before_a_run(task, runner.optimizer_of(task.model))
+        as_is = Candidate("as it is", task.model, report_on(task.model, measured, Ignored()), Facts(measured))
         with naming_the_batch(lambda: 1):
             reset = stack.enter_context(keeping_outside_state(model, batch, loss, step))
         runner = replace(runner, reset_outside_state=reset)
-        repairs = Repairs(as_is, task, runner, look_at, keep)
-        comparison = TrialComparison(
-            runner, steps, pooled(sample), lambda recipe: bar.show(f"Trying: {recipe}")
-        )
+        repairs = Repairs(as_is, task, runner, look_at, keep, pooled(sample))
+        comparison = TrialComparison(runner, steps, pooled(sample), lambda name: bar.show(f"Trying: {name}"))
         base = repairs.with_settings(restructure)
-        best, trial = comparison.choose(
-            as_is, base, repairs.new_starts(base, restructure, comparison.any_learnt)
-        )
+        choice = comparison.choose(as_is, base, repairs.new_starts(base, restructure, comparison.any_learnt))
+        best, settings, own = choice.candidate, choice.settings, runner.own
+        after = best.report if settings == own else look_at(best.model, settings)[0]
         bar.finish("Trials done")
+
     replaced = {change.where for change in best.changes if not change._statistics_only}
+    decay = f"the optimiser's weight_decay={settings.decay:g} in place of weight_decay={own.decay:g}"
+    edits = [Change("", decay)] if settings.decay != own.decay else []
     return Repair(
         model=best.model,
-        changes=Changes(best.changes),
+        changes=Changes(best.changes + edits),
         trials=tuple(comparison.trials),
-        learning_rate=comparison.learning_rate,
+        learning_rate=settings.rate,
         before=as_is.report,
-        after=best.report,
-        chosen=trial,
-        learns=comparison.scorer.learns(trial),
+        after=after,
+        chosen=choice.trial,
+        learns=comparison.scorer.lasts(choice.trial),
         presumed_trained=tuple(p for p, _ in model.named_modules() if p in repairs.trained - replaced),
-        _edits=Changes(best.edits),
+        _edits=Changes(best.edits + edits),
         _code=tuple(best.code),
-        _one_batch=len(sample) == 1,
+        _one_batch=len(sample) < FEWEST_BATCHES,
         _guessing=comparison.scorer.guessing if math.isfinite(comparison.scorer.guessing) else None,
+        _large_targets=repairs.large_targets is not None,
     )

@@ -13,6 +13,7 @@ from denge._undo import undoing
 from denge.probe.sandbox import sandboxed
 from denge.probe.task import Task
 from denge.probe.tracer import owner_path
+from denge.repair.attention_scores import calm_attention
 from denge.repair.changes import Change, Changes
 from denge.repair.draws import draw
 from denge.repair.find_weights import LayerSite, NormSite, WeightsInUse, find_weights, run_forward
@@ -83,8 +84,10 @@ def initialise(task: Task, scheme: str, chosen: set[str]) -> Changes:
         if any(start.output_std for start in plan.layers.values()):
             torch.clear_autocast_cache()
             run_forward(sandbox, fitter)
+        calmed = calm_attention(sandbox, found, sites) if scheme == "auto" else set()
         for site, start in plan.layers.items():
-            words = ", ".join(filter(None, (start.words, fitter.fitted.get(site))))
+            calm = "then smaller, to keep attention's scores near one" * (site in calmed)
+            words = ", ".join(filter(None, (start.words, fitter.fitted.get(site), calm)))
             for name in (*site.parameters, *(name for bias in site.biases for name in bias.parameters)):
                 written.setdefault(name, words)
         written = {name: words for name, words in written.items() if name in writable}

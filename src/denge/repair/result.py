@@ -1,7 +1,7 @@
 """What fix() found, as an object and as text."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
@@ -10,7 +10,7 @@ from rich.table import Table
 from torch import nn
 
 from denge.repair.changes import Changes
-from denge.repair.trials import Trial
+from denge.repair.trials import Trial, TrialScorer
 from denge.report.report import Report
 from denge.report.text import name_layers, paragraphs, plain_text, text
 
@@ -29,12 +29,18 @@ class Repair:
     before: Report
     after: Report
     chosen: Trial  # the trial of `model`
-    learns: bool  # whether that trial clearly beat guessing
+    learns: bool  # whether that trial clearly beat guessing to its end, and on held-out batches
     presumed_trained: tuple[str, ...]
     _edits: Changes
     _code: tuple[str, ...]
-    _one_batch: bool
+    _one_batch: bool  # or too few to hold any out
     _guessing: float | None
+    _large_targets: bool = False
+
+    @property
+    def weight_decay(self) -> float:
+        """The advised decay for the group that has the largest. Scale other groups alike."""
+        return self.chosen.weight_decay
 
     def plot(self) -> "Figure":
         """Each trial's loss against the step."""
@@ -72,10 +78,20 @@ class Repair:
     def __repr__(self) -> str:
         return plain_text(self.__rich__())
 
+    def _repr_html_(self) -> str:
+        from denge.report.notebook import text_and_picture
+
+        return text_and_picture(repr(self), self.plot(), "The loss of each trial by step")
+
     def _headline(self) -> str:
+        fits = self._guessing is not None and TrialScorer(self._guessing).lasts(
+            replace(self.chosen, held_out_loss=None)
+        )
+        if fits and not self.learns:
+            return "it learns its batches by heart, and does no better than guessing on others"
         if not self.learns:
             outcome = "faults mended, but nothing helped it learn" if self.changes else "nothing helped"
-            return f"{outcome}: no trial clearly beat guessing"
+            return f"{outcome}: no trial clearly beat guessing for long"
         if self.chosen.learning_rate != self.trials[0].learning_rate:
             return (
                 f"{'repaired, and it' if self.changes else 'it'} learns at a rate of {self.learning_rate:g}"
@@ -87,29 +103,43 @@ class Repair:
         )
 
     def _trial_table(self) -> Table:
+        rows = [
+            {
+                "trial": trial.recipe,
+                "rate": f"{trial.learning_rate:g}",
+                "decay": f"{trial.weight_decay:g}",
+                "steps": str(len(trial.losses)),
+                "faults": str(trial.faults),
+                "final loss": f"{trial.final_loss:.3g}" if math.isfinite(trial.final_loss) else "diverged",
+                "held out": "" if trial.held_out_loss is None else f"{trial.held_out_loss:.3g}",
+                "": "chosen" if trial is self.chosen else "",
+            }
+            for trial in self.trials
+        ]
+        usual = {"decay": rows[0]["decay"], "held out": ""}
+        shown = [name for name in rows[0] if any(row[name] != usual.get(name) for row in rows)]
         table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-        for heading in ("trial", "rate", "steps", "faults", "final loss", ""):
+        for heading in shown:
             table.add_column(heading, justify="left" if heading in ("trial", "") else "right")
-        for trial in self.trials:
-            loss = f"{trial.final_loss:.3g}" if math.isfinite(trial.final_loss) else "diverged"
-            cells = trial.recipe, f"{trial.learning_rate:g}", str(len(trial.losses)), str(trial.faults), loss
-            table.add_row(*cells, "chosen" if trial is self.chosen else "")
+        for row in rows:
+            table.add_row(*(row[name] for name in shown))
         return table
 
     def _remarks(self) -> list[str]:
         remarks = (
             [] if self._guessing is None else [f"Without learning, the loss is about {self._guessing:.3g}."]
         )
-        if self.learning_rate != self.trials[0].learning_rate:
-            remarks.append(f"A learning rate of {self.learning_rate:g} did clearly better than yours.")
-        elif self.learns:
-            remarks.append(
-                f"Keep the learning rate of {self.learning_rate:g}: the range test found no better."
-            )
-        else:
+        own = self.trials[0].learning_rate
+        if not self.learns:
             remarks.append("Check that the targets belong to the inputs, or raise steps= for a slow task.")
+        elif self.learning_rate != own:
+            remarks.append(f"Use a learning rate of {self.learning_rate:g} in place of {own:g}.")
+        else:
+            remarks.append(f"Keep the learning rate of {own:g}: no other was seen to do clearly better.")
+        if self._large_targets:
+            remarks.append("The targets are large. Better still, standardise them: (targets - mean) / std.")
         if self._one_batch:
-            remarks.append("There was only one batch, so the trials show no more than memorising.")
+            remarks.append("There were too few batches to hold any out, so the trials may show memorising.")
         return remarks
 
     def _instructions(self, loading: str | None) -> str:

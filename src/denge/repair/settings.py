@@ -1,7 +1,7 @@
 """Repairs to what is not a weight: batch norm's momentum and running statistics, and dropout's rate."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import torch
 from torch import nn
@@ -34,9 +34,11 @@ def mend_settings(model: nn.Module, faults: Iterable[Finding], free: set[str]) -
                 yield Change(path, f"momentum={module.momentum:g} in place of momentum={old:g}")
             elif finding.rule == "dropout-rate" and isinstance(module, _HOLD_A_RATE):
                 name = "p" if isinstance(module, AnyDropout) else "dropout"
-                if (old := getattr(module, name)) >= HIGH:
-                    setattr(module, name, intended_rate(old))
-                    yield Change(path, f"{name}={intended_rate(old):g} in place of {name}={old:g}")
+                old = getattr(module, name)
+                new = min(intended_rate(old) if old >= HIGH else old, finding.evidence["advised_rate"])
+                if new < old:
+                    setattr(module, name, new)
+                    yield Change(path, f"{name}={new:g} in place of {name}={old:g}")
 
 
 def remeasure_statistics(model: nn.Module, runner: TrialRunner, free: set[str]) -> list[Change]:
@@ -50,14 +52,14 @@ def remeasure_statistics(model: nn.Module, runner: TrialRunner, free: set[str]) 
     momenta = [(norm, norm.momentum) for norm in norms.values()]
     with (
         keeping_modes(model),
-        seeded(runner.seed, runner.data),
+        seeded(runner.seed, runner.data.training),
         torch.enable_grad(),  # the model or its loss may take derivatives itself
     ):
         model.eval()
         for norm in norms.values():
             norm.reset_running_stats()
             norm.momentum, norm.training = None, True
-        for batch in islice(runner.data, BATCHES_FOR_STATISTICS):
+        for batch in islice(chain(runner.data.training, runner.data.held_out), BATCHES_FOR_STATISTICS):
             batch_loss(model, batch, runner.loss, runner.step)
     for norm, momentum in momenta:
         norm.momentum = momentum

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import LBFGS, Optimizer
+from torch.optim import Optimizer
 from torch.utils.data import Dataset, IterableDataset
 
 from denge._batches import Loss, Step, batch_loss, is_empty, split_batch, tensors_in
 from denge._errors import DengeError
 from denge._undo import undoing
+from denge.training.stepper import Stepper
 
 
 def replayable(data: Any, *, name: str = "data", limit: int | None = None) -> Iterable[Any]:
@@ -63,7 +64,7 @@ def _set_modes(modes: list[tuple[nn.Module, bool]]) -> None:
 def train(
     model: nn.Module,
     data: Iterable[Any],
-    optimizer: Optimizer,
+    optimizer: Optimizer | Stepper,
     *,
     loss: Loss | None = None,
     step: Step | None = None,
@@ -75,10 +76,11 @@ def train(
     A loss that is not finite ends the list, and does not reach the weights. `on_step` gets every loss.
     """
     set_training_mode(model)
+    stepper = optimizer if isinstance(optimizer, Stepper) else Stepper(optimizer)
     losses: list[float] = []
     for batch in _one_epoch(data) if steps is None else islice(_endless(data), steps):
         with torch.enable_grad():
-            losses.append(_train_step(model, batch, optimizer, loss, step))
+            losses.append(_train_step(model, batch, stepper, loss, step))
         if on_step is not None:
             on_step(losses[-1])
         if not math.isfinite(losses[-1]):
@@ -112,7 +114,7 @@ def mean_loss(
 
 
 def _train_step(
-    model: nn.Module, batch: Any, optimizer: Optimizer, loss: Loss | None, step: Step | None
+    model: nn.Module, batch: Any, stepper: Stepper, loss: Loss | None, step: Step | None
 ) -> float:
     def backward() -> float:
         model.zero_grad()
@@ -127,10 +129,7 @@ def _train_step(
 
     value = backward()
     if math.isfinite(value):
-        if isinstance(optimizer, LBFGS):
-            optimizer.step(backward)
-        else:
-            optimizer.step()
+        stepper.step(backward)
     return value
 
 

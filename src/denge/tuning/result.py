@@ -1,12 +1,14 @@
 """What a search found, as text and as a picture."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from denge._text import printable
+from denge.tuning.recipes import gain_of
 from denge.tuning.trial import Trial
 
 if TYPE_CHECKING:
@@ -20,6 +22,11 @@ class Tuned:
     model: nn.Module
     best: Trial
     trials: tuple[Trial, ...]
+    loop: str = ""  # code that trains a fresh model as the best trial did
+    _methods: Mapping[str, str | None] = field(
+        default_factory=dict
+    )  # with the reason, where one did not apply
+    _by_metric: bool = False
 
     def plot(self) -> "Figure":
         """The loss curves of the baseline and the best trial, and both losses against each setting."""
@@ -34,9 +41,10 @@ class Tuned:
             ("learning rate", f"{baseline.learning_rate:g}", f"{best.learning_rate:g}"),
             ("weight decay", 0, f"{best.weight_decay:g}"),
             *((label, 0, f"{best.dropout[path]:g}") for label, path in self._dropout_groups().items()),
+            *((name, 0, f"{level:g}") for name, level in best.methods.items()),
             ("epochs", baseline.epochs or "", best.epochs),
             (
-                "validation loss",
+                "validation metric" if self._by_metric else "validation loss",
                 "failed" if baseline.failure else f"{baseline.val_loss:.4g}",
                 f"{best.val_loss:.4g}",
             ),
@@ -45,7 +53,21 @@ class Tuned:
         states = Counter(trial.state for trial in self.trials)
         lines = [f"Trials: {', '.join(f'{count} {state}' for state, count in sorted(states.items()))}."]
         lines += [f"  {label:<{width}}  {before:>9}  {after:>9}" for label, before, after in rows]
-        return printable("\n".join([*lines, *self._remarks()]))
+        loop = ["To train it again:", *(f"    {line}" for line in self.loop.splitlines())]
+        return printable("\n".join([*lines, *self._gains(), *self._remarks(), *loop]))
+
+    def _repr_html_(self) -> str:
+        from denge.report.notebook import text_and_picture
+
+        return text_and_picture(repr(self), self.plot(), "The loss curves, and the loss against each setting")
+
+    def _gains(self) -> list[str]:
+        lines = ["What each method did to the validation loss, with all else alike:"] if self._methods else []
+        for name, reason in self._methods.items():
+            gain = gain_of(name, self.trials)
+            measured = "not tried by itself; raise trials=" if gain is None else f"{gain:+.1%}"
+            lines.append(f"  {name:<15}  {f'not tried: {reason}' if reason else measured}")
+        return lines
 
     def _remarks(self) -> list[str]:
         remarks = []
@@ -53,9 +75,9 @@ class Tuned:
             remarks.append(f"The baseline failed: {self.trials[0].failure}.")
         if not self.best.weight_decay and len(self.trials) > 1:
             remarks.append("No trial beat the baseline, so early stopping alone did best.")
-        if self.best.epochs == len(self.best.val_losses):
+        if self.best.epochs == len(self.best.val_losses) and "schedule" not in self.best.methods:
             remarks.append("The best trial was still improving in its last epoch. Raise epochs=.")
-        if not self.best.dropout:
+        if not self.best.dropout and "dropout" not in self._methods:
             remarks.append("The model has no dropout layer, so no dropout rate was searched.")
         if len(self.trials) > 1:
             remarks.append("The lowest of many validation losses flatters. Judge the model on other data.")

@@ -1,7 +1,7 @@
 """What is searched, over which range, and how a setting is applied."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from denge._errors import DengeError
 from denge._torch_private import AnyDropout
 from denge.training.decay import decay_groups
+from denge.training.optimizers import chosen_rate
 
 if TYPE_CHECKING:
     import optuna
@@ -31,6 +32,7 @@ class Settings:
     learning_rate: float
     weight_decay: float
     dropout: Mapping[str, float]  # by module path
+    methods: Mapping[str, float] = field(default_factory=dict, kw_only=True)  # the level of each that is on
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Space:
 
 def space_of(model: nn.Module, optimizer: Optimizer) -> Space:
     """The settings to search. Dropout layers that were written with one rate keep one rate."""
-    rates = {path: float(getattr(module, attribute)) for path, module, attribute in _dropout_layers(model)}
+    rates = {path: float(getattr(module, attribute)) for path, module, attribute in dropout_layers(model)}
     by_rate: dict[float, list[str]] = {}
     for path, rate in rates.items():
         by_rate.setdefault(rate, []).append(path)
@@ -73,7 +75,7 @@ def space_of(model: nn.Module, optimizer: Optimizer) -> Space:
 
 def apply(settings: Settings, model: nn.Module, optimizer: Optimizer) -> None:
     """Set the dropout rates and the learning rate, and replace the optimiser's decay with a decoupled one."""
-    for path, module, attribute in _dropout_layers(model):
+    for path, module, attribute in dropout_layers(model):
         setattr(module, attribute, settings.dropout[path])
     highest = _highest_rate(optimizer)
     weights = set(decay_groups(model, settings.weight_decay)[0]["params"])
@@ -82,27 +84,27 @@ def apply(settings: Settings, model: nn.Module, optimizer: Optimizer) -> None:
         group["lr"] = settings.learning_rate * (float(group["lr"]) / highest)
         if "weight_decay" in group:
             group["weight_decay"] = 0.0
-        shrinking += [(p, 1 - group["lr"] * settings.weight_decay) for p in group["params"] if p in weights]
+        shrinking += [(p, group) for p in group["params"] if p in weights]
 
     # AdamW's rule, as a hook, so that it is decoupled under every optimiser.
     @torch.no_grad()
     def shrink(*_: object) -> None:
-        for parameter, factor in shrinking:
+        for parameter, group in shrinking:
             if parameter.grad is not None:
-                parameter.mul_(factor)
+                parameter.mul_(1 - group["lr"] * settings.weight_decay)
 
     if settings.weight_decay:
         optimizer.register_step_pre_hook(shrink)
 
 
 def _highest_rate(optimizer: Optimizer) -> float:
-    highest = max(float(group.get("lr") or 0) for group in optimizer.param_groups)
+    highest = max(float(chosen_rate(group) or 0) for group in optimizer.param_groups)
     if not highest > 0:
         raise DengeError("The optimiser has no learning rate to search around. Give it one above 0.")
     return highest
 
 
-def _dropout_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
+def dropout_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
     for path, module in model.named_modules():
         if isinstance(module, AnyDropout):
             yield path, module, "p"

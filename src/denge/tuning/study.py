@@ -69,7 +69,8 @@ def next_trial(study: optuna.Study, seed: int) -> optuna.Trial:
 
 
 def record(study: optuna.Study, asked: optuna.Trial, trial: Trial) -> None:
-    asked.set_user_attr("denge", dataclasses.asdict(trial))
+    stored = dataclasses.asdict(trial)
+    asked.set_user_attr("denge", {key: value for key, value in stored.items() if key != "methods" or value})
     if trial.state == "complete":
         study.tell(asked, trial.val_loss)
         return
@@ -122,8 +123,8 @@ def _claim(study: optuna.Study, identity: dict[str, Any]) -> None:
         raise DengeError(f"The study {study.study_name!r} was not made by denge. {remedy}")
     if stored["version"] > FORMAT_VERSION:
         raise DengeError(f"The study {study.study_name!r} was made by a newer denge. Upgrade to resume it.")
-    for key, value in identity.items():
-        if not _same(stored[key], value):
+    for key in (*identity, *(key for key in stored if key != "version")):
+        if not _same(stored.get(key), identity.get(key)):
             raise DengeError(
                 f"The stored study {study.study_name!r} is another search: it differs in its {key}. {remedy}"
             )
@@ -131,4 +132,8 @@ def _claim(study: optuna.Study, identity: dict[str, Any]) -> None:
 
 def _same(stored: Any, value: Any) -> bool:
     # Preprocessing on another machine may differ in the last digits.
-    return math.isclose(stored, value, rel_tol=1e-4) if isinstance(value, float) else bool(stored == value)
+    return (
+        math.isclose(stored, value, rel_tol=1e-4)
+        if type(stored) is type(value) is float
+        else bool(stored == value)
+    )

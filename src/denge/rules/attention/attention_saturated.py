@@ -12,7 +12,7 @@ from denge.rule_support.examples import token_example
 from denge.rule_support.rule import Claim, Rule
 
 # How far a typical query's best score lies above its second best. Scores of std 1 lead by about 0.4.
-LEAD = 3.5
+LEAD = 3.1
 # Training sharpens some heads on purpose, but not the typical one this far.
 LEAD_WHEN_TRAINED = SATURATED_LEAD
 GROWTH = 3.0  # since the first batch of a run

@@ -1,5 +1,6 @@
 """The rule `loss-spike`."""
 
+import math
 from collections.abc import Iterator
 from statistics import fmean
 
@@ -34,7 +35,7 @@ def find(run: RunSoFar) -> Iterator[Claim]:
             return
         level, later, now = float(before.mean()), float(np.median(after)), float(np.median(values[-width:]))
         peak, won = values[jump : jump + 3].max(), untrained - level
-        error = jitter(before.tolist()) / width**0.5
+        error = math.hypot(before.std(), jitter(after.tolist())) / width**0.5
         lost = later - level > max(LOST * won, NOISE * error)
         # A loss that stays at its peak, or goes on rising, has diverged.
         if won < WON * untrained or not lost or peak < JUMP * now or now > 2 * untrained:

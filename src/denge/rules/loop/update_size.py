@@ -31,7 +31,6 @@ DAMAGING, DAMAGE = 0.2, 0.5
 
 
 # Foreseen from one batch, and fitted on networks that were then trained. See docs/accuracy.md.
-# The pace is the geometric mean of a step's share of the weights and of the loss.
 PACE_UNDER_SGD, PACE_UNDER_ADAM, USUAL_PACE = 3e-4, 5.5e-4, 0.01
 ERASING = 2.0  # a step, as a multiple of the weights
 # A loss that rises under smaller steps than these mostly comes back.
@@ -73,8 +72,7 @@ def _too_slow(facts: Facts, size: StepSize) -> float:
     # A zero output layer hides the gradient at first, and a trained model is moved gently on purpose.
     if facts.criterion is None or facts.trained or facts.measured.after_few_steps:
         return 0.0
-    pace = math.sqrt(size.update * size.fall)
-    return pace if pace < (PACE_UNDER_ADAM if facts.adaptive else PACE_UNDER_SGD) else 0.0
+    return size.pace if size.pace < (PACE_UNDER_ADAM if facts.adaptive else PACE_UNDER_SGD) else 0.0
 
 
 def _harm(facts: Facts, size: StepSize) -> str | None:

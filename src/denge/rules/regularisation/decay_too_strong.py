@@ -87,8 +87,8 @@ def find_in_run(run: RunSoFar) -> Iterator[Claim]:
         claim = RULE.claim(
             "warning",
             "",
-            f"A typical layer's weights have shrunk to {median(shares):.1g} of their first size, and the loss "
-            "is not falling. Something pulls them to zero harder than the data pulls back.",
+            f"A typical layer's weights have shrunk to {median(shares):.1g} of their first size, and the "
+            "loss is not falling. Something pulls them to zero harder than the data pulls back.",
             "Divide the weight decay, or the factor of a penalty in the loss, by 100.",
             {"share_left": median(shares)},
             step=last.step,

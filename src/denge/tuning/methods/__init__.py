@@ -1,0 +1,1 @@
+"""The further methods that `tune` can search, one a file."""

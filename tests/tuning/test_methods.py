@@ -1,0 +1,125 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from population import digits
+from torch import nn
+from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR, ReduceLROnPlateau
+from torch.utils.data import DataLoader, TensorDataset
+
+import denge
+from denge.tuning.catalogue import METHODS, example_of
+from denge.tuning.printed_loop import loop_for
+from denge.tuning.settings import Settings
+from denge.tuning.trial import Problem, run_trial
+
+X, Y, X_VAL, Y_VAL = digits()
+TRAIN, VALIDATION = DataLoader(TensorDataset(X[:128], Y[:128]), 32, shuffle=True), [(X_VAL, Y_VAL)]
+LEVELS = {name: method.levels[-1] if method.levels else 5 for name, method in METHODS.items()}
+
+
+def network(*middle):
+    return nn.Sequential(nn.Linear(64, 48), nn.ReLU(), *middle, nn.Linear(48, 10))
+
+
+def tune(model, train=TRAIN, validation=VALIDATION, **options):
+    usual = {"loss": F.cross_entropy, "methods": "all", "trials": 6, "epochs": 6, "progress": False}
+    return denge.tune(model, train, validation, **usual | options)
+
+
+def after_running(loop, model, **names):
+    scope = {"torch": torch, "denge": denge, "train": TRAIN, "loss": F.cross_entropy} | names
+    exec(loop, scope := scope | {"model": copy.deepcopy(model)})
+    return scope["model"].eval()
+
+
+@pytest.mark.parametrize("names", [*([name] for name in METHODS), list(METHODS)], ids="+".join)
+def test_the_printed_loop_repeats_a_trial_with_each_method(names):
+    model = network()
+    example = example_of(model, next(iter(TRAIN)), F.cross_entropy, None, False, len(TRAIN))
+    problem = Problem(model, TRAIN, VALIDATION, F.cross_entropy, None, None, 5, 10, 3, example=example)
+    run = lambda levels: run_trial(problem, Settings(0.01, 0.5, {}, methods=levels), 0, lambda *_: False)
+    (trial, trained), (plain, _) = run({name: LEVELS[name] for name in names}), run({})
+    again = after_running(loop_for(problem, trial), model)
+    torch.testing.assert_close(again.state_dict(), trained.state_dict(), atol=1e-4, rtol=1e-3)
+    assert trial.val_losses != plain.val_losses
+    assert not any(module._forward_pre_hooks for module in trained.modules())
+
+
+def test_the_printed_loop_repeats_the_best_trial_with_the_users_own_recipe():
+    model = network(nn.Dropout(0.2))
+    recipe = {
+        "schedule": CosineAnnealingLR,
+        "clip": 0.5,
+        "optimizer": lambda p: torch.optim.SGD(p, 0.03, 0.9),
+    }
+    tuned = tune(model, **recipe)
+    again = after_running(tuned.loop, model, schedule=CosineAnnealingLR)
+    torch.testing.assert_close(again.state_dict(), tuned.model.state_dict(), atol=1e-4, rtol=1e-3)
+    assert tuned.best.weight_decay and tuned.loop.splitlines()[-1].strip() in str(tuned)
+
+
+def test_the_methods_beat_early_stopping_on_few_rows_and_keep_the_model_as_it_is_built():
+    model = network()
+    tuned = tune(model, trials=8, epochs=40)
+    assert tuned.best.val_loss < 0.9 * tuned.trials[0].val_loss and tuned.best.methods
+    assert type(tuned.model) is type(model) and tuned.model.state_dict().keys() == model.state_dict().keys()
+    assert F.cross_entropy(tuned.model(X_VAL), Y_VAL).item() == pytest.approx(tuned.best.val_loss, rel=1e-4)
+    assert "data:image/png" in tuned._repr_html_()
+
+
+def test_what_a_method_bought_is_read_from_two_trials_that_differ_in_it_alone():
+    tuned = tune(network(), methods=["mixup"], trials=12)
+    pairs = [
+        on.val_loss / off.val_loss - 1
+        for on in tuned.trials
+        for off in tuned.trials
+        if on.methods and not off.methods
+        if (on.learning_rate, on.weight_decay) == (off.learning_rate, off.weight_decay)
+    ]
+    assert any(f"mixup            {gain:+.1%}" in str(tuned) for gain in pairs)
+
+
+def test_a_method_that_does_not_apply_is_left_out_with_the_reason():
+    tokens, numbers = torch.randint(9, (64, 4)), torch.randn(64, 1)
+    model = nn.Sequential(nn.Embedding(9, 4), nn.Flatten(), nn.Linear(16, 1))
+    tuned = tune(model, [(tokens, numbers)], [(tokens[:9], numbers[:9])], loss=F.mse_loss)
+    assert {name for trial in tuned.trials for name in trial.methods} <= {"schedule", "dropout", "averaging"}
+    assert str(tuned).count("not one tensor of real numbers") == 2 and "not a cross-entropy" in str(tuned)
+
+
+def test_the_metric_is_minimised_in_place_of_the_loss():
+    error = lambda output, targets: (output.argmax(1) != targets).sum().item() / len(targets)
+    tuned = tune(network(), metric=error, methods=None, trials=3)
+    assert tuned.best.val_loss == pytest.approx(error(tuned.model(X_VAL), Y_VAL))
+
+
+def test_the_search_is_round_the_peak_of_a_schedule_that_sets_its_own():
+    tuned = tune(network(), schedule=lambda o, steps: OneCycleLR(o, 0.02, steps), methods=None, trials=3)
+    assert tuned.trials[0].learning_rate == 0.02 and len({t.val_losses for t in tuned.trials}) == 3
+
+
+def test_a_search_with_methods_resumes_and_is_no_other_search(tmp_path):
+    model, stored = network(), {"storage": tmp_path / "search.db"}
+    first = tune(model, trials=4, **stored)
+    assert tune(model, trials=5, **stored).trials[:4] == first.trials
+    with pytest.raises(denge.DengeError, match="differs in its methods"):
+        tune(model, methods=None, **stored)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("methods", ["mix_up"]),
+        ("methods", 3),
+        ("metric", "accuracy"),
+        ("clip", 0),
+        ("schedule", "cosine"),
+        ("schedule", lambda optimizer, _: ReduceLROnPlateau(optimizer)),
+        ("schedule", lambda optimizer: None),
+    ],
+)
+def test_a_wrong_argument_is_refused_by_name(name, value):
+    with pytest.raises(denge.DengeError, match=name):
+        tune(network(), **{name: value})
