@@ -23,10 +23,11 @@ def work_symmetry(tab):
     tab.press("same_gradient", "step")
     tab.shows("same_gradient", "-0.1 -0.2 " * 4)
     tab.set("same_gradient", start="constant", steps=10)
-    tab.press("same_gradient", "step")
+    assert tab.page.is_disabled("#same_gradient button")
     tab.shows("same_gradient", "-0.5 -1.5 " * 4)
 
     assert facts(tab, "symmetry")[:2] == ["1 / 4", "0.693"]
+    assert tab.say(("The circle", "Çember ve")) in tab.page.get_attribute("#symmetry img", "alt")
     tab.press("symmetry", "twenty_steps")
     assert tab.slider("symmetry", "steps") == "20"
     tab.set("symmetry", steps=300)
@@ -42,10 +43,10 @@ def work_symmetry(tab):
 
 def work_signal(tab):
     fades, holds = ("signal fades", "Sinyal sönüyor"), ("signal gets through", "sona ulaşıyor")
-    tab.shows("signal", "0.9389 0.0097 0.0000 0.0000 0.0000")
+    tab.shows("signal", "0.9389 0.0097", "×10⁻¹¹")
     for run, stds, reading in [
         ("tanh_large", "1.0206 0.9581 0.9695 0.9714 0.9512", ("units saturate", "Birimler doyuyor")),
-        ("tanh_small", "0.9389 0.0097 0.0000 0.0000 0.0000", fades),
+        ("tanh_small", "0.9389 0.0097", fades),
         ("tanh_xavier", "1.0069 0.5380 0.3450 0.3509 0.2493", holds),
         ("relu_xavier", "1.0036 0.4146 0.1749 0.0647 0.0274", fades),
         ("relu_he", "0.9423 0.7642 0.9006 0.6195 0.5663", holds),
@@ -74,7 +75,7 @@ def test_initialisation(visit, language):
 
 
 def work_scale(tab):
-    tab.shows("scale", "0.461 0.268 0.152 0.089 0.041 0.021 0.010 0.006")
+    tab.shows("scale", "0.461 0.268 0.152 0.089 0.041 0.021 0.010 0.005")
     tab.set("scale", std=0.25, depth=7)
     assert "8.882" not in tab.text("#scale_view")
     tab.press("scale", "add_layer")
@@ -84,6 +85,7 @@ def work_scale(tab):
         tab.shows("scale", "1.000 " * 8)
     tab.set("scale", place="before")
     tab.shows("scale", "0.587 0.584 0.588 0.586 0.585 0.590 0.587 0.598")
+    tab.shows("scale", ("zeroes the negative half", "negatif yarıyı sıfırlıyor"))
     tab.shows("scale", "0.398 0.397 0.396 0.391 0.391 0.388 0.385 0.383")
 
 
@@ -126,7 +128,7 @@ def work_running_statistics(tab):
     tab.set("running", updates=2, momentum=0.5)
     tab.shows("running", "[1.50, 22.50]", ("still far", "hâlâ uzak"))
     tab.set("running", mode="training")
-    tab.shows("running", "[0.000, 0.000]")
+    tab.shows("running", "[0.000, 0.000]", ("are not used", "kullanılmaz"))
 
 
 def test_normalisation(visit, language):
@@ -185,7 +187,8 @@ def work_dropout(tab):
     assert abs(scaled - 2) < 0.1
     assert abs(unscaled - 1.6) < 0.1
     tab.set("dropout", mode="evaluation")
-    assert units().split() == ["2"] * 10
+    assert units().split() == ["2"] * 10 and "1 − p" not in tab.text("#dropout")
+    tab.shows("dropout", ("nothing is dropped and nothing is scaled", "silinmez ve ölçeklenmez"))
 
 
 def test_regularisation(visit, language):

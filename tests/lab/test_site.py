@@ -22,6 +22,7 @@ def test_the_whole_course_fits_a_phone_and_its_pictures_load(visit, language):
             == 0
         )
         assert not tab.page.locator(".shiny-output-error").count()
+        assert min(tab.page.eval_on_selector_all("a", "all => all.map(a => a.offsetHeight)")) >= 44
 
 
 def test_one_switch_changes_the_language_and_keeps_the_page(visit):
@@ -59,6 +60,42 @@ def test_the_keyboard_reaches_and_works_each_kind_of_control(visit):
     tab.shows("scale", "1.000 " * 10)
     tab_to("#cells [name=cell]", "ArrowRight", "ArrowRight")
     assert tab.text("#cells .lit:has(label)") == "3 30 8 -1"
+    for key, cell in [("ArrowRight", "3"), ("ArrowDown", "30"), ("ArrowLeft", "20"), ("ArrowUp", "2")]:
+        tab.page.keyboard.press(key)
+        tab.settle()
+        assert tab.text("#cells .chosen:has(label)") == cell
+
+
+def test_a_control_that_is_moved_just_after_a_preset_wins(visit, language):
+    tab = visit("initialisation", language)
+    tab.page.evaluate(
+        """document.querySelector("#signal button[value=relu_he]").click();
+        const depth = document.getElementById("signal-depth");
+        depth.value = 24;
+        depth.dispatchEvent(new Event("input", { bubbles: true }));"""
+    )
+    tab.settle()
+    assert (tab.slider("signal", "depth"), tab.slider("signal", "std")) == ("25", "0.141 (He)")
+    assert tab.text("#signal thead").endswith(" 25")
+
+
+def test_the_controls_outlast_a_link_and_back_a_reload_and_a_change_of_language(visit, language):
+    tab = visit("playground", language)
+    tab.set("playground", depth=7, init="zero", weight_decay=0.001)
+    assert "playground.weight_decay=0.001" in tab.page.url
+
+    def there_and_back():
+        tab.page.click("#playground .finding a")
+        tab.page.wait_for_url("**page=initialisation**")
+        tab.settle()
+        tab.page.go_back()
+
+    for leave in (there_and_back, tab.page.reload, lambda: tab.page.click("#language")):
+        leave()
+        expect(tab.page.locator("#playground .finding code").first).to_have_text("symmetric-units")
+        tab.settle()
+        assert (tab.slider("playground", "depth"), tab.slider("playground", "weight_decay")) == ("7", "0.001")
+    expect(tab.page.locator("html")).not_to_have_attribute("lang", language)
 
 
 def test_the_server_refuses_a_value_that_the_control_does_not_offer(visit):
@@ -70,7 +107,7 @@ def test_the_server_refuses_a_value_that_the_control_does_not_offer(visit):
     tab.shows("playground", "outside the limits")
     tab.press("training", "train")
     tab.set("playground", depth=12)
-    assert tab.text("#playground_view code") == "vanishing-signal"
+    assert tab.text("#playground_view .finding > code") == "vanishing-signal"
     assert tab.text("#runs") == ""
 
 

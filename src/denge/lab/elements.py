@@ -8,9 +8,19 @@ from shiny.ui import Tag, TagChild, tags
 
 from denge.lab.texts import Texts
 
+Tone = Literal["good", "middle", "bad", "plain"]
+
 
 def number(value: float, decimals: int = 3) -> str:
     return f"{value:.2e}" if abs(value) >= 1e6 else f"{value:z.{decimals}f}"
+
+
+def size(value: float, decimals: int = 3) -> str:
+    """A positive size, with at least two significant digits however small it is."""
+    if value == 0 or 10 ** (1 - decimals) <= value < 1e4:
+        return number(value, decimals)
+    digits, power = f"{value:.1e}".split("e")
+    return f"{value:#.2g}" if 1e-4 <= value < 1 else f"{digits}×10{superscript(int(power))}"
 
 
 def superscript(power: int) -> str:
@@ -21,7 +31,7 @@ def vector(values: Iterable[float], decimals: int = 3) -> str:
     return f"[{', '.join(number(value, decimals) for value in values)}]"
 
 
-def reading(text: str, tone: Literal["good", "bad", "plain"] = "plain") -> Tag:
+def reading(text: str, tone: Tone = "plain") -> Tag:
     """What the figure shows, in a sentence."""
     return tags.p(text, class_=f"reading {tone}")
 
@@ -49,8 +59,8 @@ def side_by_side(*children: TagChild) -> Tag:
     return tags.div(*children, class_="side-by-side")
 
 
-def in_english(content: Tag, texts: Texts, *, folded: bool = False) -> Tag:
-    """denge's own messages are in English only, so other languages always get them folded and marked."""
+def in_english(content: Tag, texts: Texts) -> Tag:
+    """denge's own messages are in English only, so they are folded and marked as that."""
     content.attrs["lang"] = "en"
     summary = tags.summary(texts.root("site.in_english"))
-    return tags.details(summary, content, open=texts.language == "en" and not folded)
+    return tags.details(summary, content)

@@ -45,14 +45,27 @@ class Widget:
             return tags.p(texts("site.out_of_range"), class_="reading bad")
         changes = self.buttons[request["button"]](settings) if request.get("button") else {}
         sent_back = {c.name: c.encode(changes[c.name]) for c in self.controls if c.name in changes}
-        drawing = self.draw({**settings, **changes}, texts.under(f"figures.{self.name}"))
-        return tags.div(drawing, data_changes=json.dumps(sent_back))
+        now = {**settings, **changes}
+        spent = [
+            name for name, press in self.buttons.items() if isinstance(press, Advance) and press.at_end(now)
+        ]
+        drawing = self.draw(now, texts.under(f"figures.{self.name}"))
+        return tags.div(drawing, data_changes=json.dumps(sent_back), data_spent=json.dumps(spent))
 
 
 def preset(**settings: Any) -> Callable[[Settings], Settings]:
     return lambda _: settings
 
 
-def advance(name: str, values: Sequence[float]) -> Callable[[Settings], Settings]:
-    """A button that moves a slider one place, and stops at its end."""
-    return lambda settings: {name: values[min(values.index(settings[name]) + 1, len(values) - 1)]}
+@dataclass(frozen=True)
+class Advance:
+    """A button that moves a slider one place, and is disabled at its end."""
+
+    name: str
+    values: Sequence[float]
+
+    def __call__(self, settings: Settings) -> Settings:
+        return {self.name: self.values[min(self.values.index(settings[self.name]) + 1, len(self.values) - 1)]}
+
+    def at_end(self, settings: Settings) -> bool:
+        return bool(settings[self.name] == self.values[-1])

@@ -40,6 +40,12 @@ OTHER_SCHEMES = ("data", "mirrored", "orthogonal")
 ROUNDS = 4  # one broken layer can hide the next
 
 
+def is_about_the_rate(finding: Finding) -> bool:
+    """Whether the finding foresees from one gradient what a trial shows for certain."""
+    large_steps = "total_step" in finding.evidence and "weight_scale" not in finding.evidence
+    return finding.rule == "update-size" or large_steps
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     recipe: str
@@ -54,7 +60,7 @@ class Candidate:
     @property
     def faults(self) -> list[Finding]:
         """The errors and warnings, but for the size of the steps, which the trials settle."""
-        return [f for f in self.report.findings if f.severity != "note" and f.rule != "update-size"]
+        return [f for f in self.report.findings if f.severity != "note" and not is_about_the_rate(f)]
 
     @property
     def mendable(self) -> list[Finding]:

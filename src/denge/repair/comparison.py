@@ -17,6 +17,7 @@ TRIAL_SHARE, RANGE_TEST_SHARE, LAST_SHARE = 0.1, 0.06, 0.3
 # Progress is the share of the loss of guessing that a trial removes.
 WELL = 0.5  # a model with no finding that gets this far is left alone
 ENOUGH = 0.85  # a repair that gets this far ends the search
+FITTED = 0.93  # little is left to gain
 SAME_RATE, NEXT_RATE, MOST_NEXT_RATES = 1.6, 3.0, 2
 UNSTABLE = 1.2  # times the loss of guessing
 # New weights for a model with no finding must leave at most this share of its loss.
@@ -149,14 +150,22 @@ class TrialComparison:
         mild = replace(best.settings, decay=self._mild_decay(candidate, best.settings.rate))
         too_strong = any(finding.rule == "decay-too-strong" for finding in candidate.faults)
         last = self._try(candidate, mild if too_strong else replace(mild, decay=own_decay), last=True)
-        lost_ground = self.scorer.clearly_better(best.trial, last.trial) or not self.scorer.lasts(last.trial)
-        if last.settings != mild and not self.scorer.clearly_better(last.trial, best.trial):
-            other = self._try(candidate, mild, last=True) if self._left >= self._short else best
-        elif lost_ground and self.scorer.learns(best.trial) and self._left >= self._short:
-            other = self._try(candidate, mild.at(mild.rate / NEXT_RATE), last=True)
-        else:
+        if self.scorer.lasts(last.trial) and self.scorer.clearly_better(last.trial, best.trial):
             return last
-        return other if self.scorer.clearly_better(other.trial, last.trial) else last
+        if last.settings != mild:
+            other = self._try(candidate, mild, last=True) if self._left >= self._short else best
+            return other if self.scorer.clearly_better(other.trial, last.trial) else last
+        # Three times the steps bought nothing, which is how a rate that will not last first shows.
+        if self.scorer.progress(last.trial) >= FITTED or not self.scorer.learns(best.trial):
+            return last
+        lower = mild.at(mild.rate / NEXT_RATE)
+        if self._left >= self._short:
+            other = self._try(candidate, lower, last=True)
+            return other if self.scorer.clearly_better(other.trial, last.trial) else last
+        slower = [c for c in self._tried if c.candidate is candidate and c.settings.rate < mild.rate]
+        slower = [choice for choice in slower if self.scorer.learns(choice.trial)]
+        raised = mild.rate > self._runner.own.rate or not self.scorer.lasts(last.trial)
+        return max(slower, key=lambda choice: choice.settings.rate) if slower and raised else last
 
     def _mild_decay(self, candidate: Candidate, rate: float) -> float:
         """The user's decay, or a usual one where that takes much off the weights."""

@@ -19,7 +19,7 @@ from denge.diagnosis.ignoring import Ignored
 from denge.probe.examine import examine
 from denge.probe.outside_state import keeping_outside_state
 from denge.probe.task import Task
-from denge.repair.candidates import Candidate, Repairs
+from denge.repair.candidates import Candidate, Repairs, is_about_the_rate
 from denge.repair.changes import Change, Changes
 from denge.repair.comparison import LAST_SHARE, TrialComparison
 from denge.repair.held_out import FEWEST_BATCHES, hold_out
@@ -95,6 +95,8 @@ def fix(
         after = best.report if settings == own else look_at(best.model, settings)[0]
         bar.finish("Trials done")
 
+    if learns := comparison.scorer.lasts(choice.trial):
+        after = replace(after, findings=[each for each in after.findings if not is_about_the_rate(each)])
     replaced = {change.where for change in best.changes if not change._statistics_only}
     decay = f"the optimiser's weight_decay={settings.decay:g} in place of weight_decay={own.decay:g}"
     edits = [Change("", decay)] if settings.decay != own.decay else []
@@ -106,7 +108,7 @@ def fix(
         before=as_is.report,
         after=after,
         chosen=choice.trial,
-        learns=comparison.scorer.lasts(choice.trial),
+        learns=learns,
         presumed_trained=tuple(p for p, _ in model.named_modules() if p in repairs.trained - replaced),
         _edits=Changes(best.edits + edits),
         _code=tuple(best.code),

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.collections import PolyCollection
+from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator
 from shiny.ui import Tag, TagChild
 
 from denge import reference as ref
 from denge.lab.charts import FIRST, GUIDE, SECOND, axes, chart
 from denge.lab.controls import Choice, Settings, Slider
-from denge.lab.elements import facts, matrix, number, reading, side_by_side, table
+from denge.lab.elements import Tone, facts, matrix, number, reading, side_by_side, size, table
 from denge.lab.quiz import question
 from denge.lab.texts import Texts
-from denge.lab.widget import Widget, advance, preset
-from denge.report.palette import BLUE, GREEN, ORANGE, PINK
+from denge.lab.widget import Advance, Widget, preset
+from denge.report.palette import BLUE, GREEN, ORANGE, PALE_ORANGE, PINK
 
 FEW_STEPS, MANY_STEPS = range(11), range(0, 301, 20)
 
@@ -30,6 +31,12 @@ CLASSIC_RUNS = {
     "relu_he": ("relu", HE),
 }
 STDS = (0.01, 0.02, 0.05, 0.07, XAVIER, 0.12, HE, 0.17, 0.2, 0.3, 0.5, 1)
+CENTRE, RADIUS, PLANE = 0.3, 1.2, np.linspace(-4, 4, 120)
+# The factor by which any layer's size may differ from the first: for a tick, and for the middle verdict.
+STEADY, DRIFTING = 5, 20
+# The same for the share of a layer at its limits, and for how far opposite inputs still differ.
+SOME_SATURATED, MOST_SATURATED = 0.2, 0.5
+BLURRED, LOST = 0.4, 0.05
 BOUNDS = {"tanh": (-1, 1), "sigmoid": (0, 1)}
 
 
@@ -46,11 +53,12 @@ def _same_gradient(settings: Settings, texts: Texts) -> TagChild:
 
 
 @cache
-def _learning_a_circle(start: str) -> tuple[Any, list[float], list[float]]:
-    """The hidden weights, the loss and the accuracy at each step."""
+def _learning_a_circle(start: str) -> tuple[Any, list[float], list[float], dict[int, Any], Any]:
+    """The hidden weights, loss and accuracy at each step, the answers over the plane, and the points."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 2))
-    y = np.linalg.norm(X - 0.3, axis=1) < 1.2
+    y = np.linalg.norm(X - CENTRE, axis=1) < RADIUS
+    plane = np.dstack(np.meshgrid(PLANE, PLANE)).reshape(-1, 2)
     shapes = (4, 2), (2, 4)
     if start == "random":
         network = ref.Network([ref.random_weights(shape, "xavier", seed=rng) for shape in shapes], "tanh")
@@ -58,16 +66,29 @@ def _learning_a_circle(start: str) -> tuple[Any, list[float], list[float]]:
         network = ref.Network(
             [ref.constant_weights(s, 0.5 if start == "constant" else 0) for s in shapes], "tanh"
         )
-    weights, losses, accuracies = [], [], []
-    for _ in range(MANY_STEPS[-1] + 1):
+    weights, losses, accuracies, answers = [], [], [], {}
+    for step in range(MANY_STEPS[-1] + 1):
+        if step in MANY_STEPS:
+            answers[step] = network.predict(plane).reshape(len(PLANE), -1)
         weights.append(network.weights[0])
         accuracies.append(float(np.mean(network.predict(X) == y)))
         losses.append(network.step(X, y, lr=0.5))
-    return np.array(weights), losses, accuracies
+    return np.array(weights), losses, accuracies, answers, X
+
+
+def _circle(answers: Any, points: Any, texts: Texts) -> Tag:
+    ax = axes("x₁", "x₂")
+    ax.contourf(PLANE, PLANE, answers, [-0.5, 0.5, 1.5], colors=["white", PALE_ORANGE])
+    inside = np.linalg.norm(points - CENTRE, axis=1) < RADIUS
+    ax.plot(*points[inside].T, "x", color=ORANGE, markersize=3.5)
+    ax.plot(*points[~inside].T, "o", color=BLUE, markersize=3)
+    ax.add_patch(Circle((CENTRE, CENTRE), RADIUS, fill=False, color="black"))
+    ax.set(xlim=PLANE[[0, -1]], ylim=0.68 * PLANE[[0, -1]])  # as the axes are shaped, so that it is round
+    return chart(ax, texts("circle"))
 
 
 def _symmetry(settings: Settings, texts: Texts) -> TagChild:
-    weights, losses, accuracies = _learning_a_circle(settings["start"])
+    weights, losses, accuracies, answers, points = _learning_a_circle(settings["start"])
     step = settings["steps"]
     distinct = len(np.unique(weights[step].round(6), axis=0))
 
@@ -85,7 +106,9 @@ def _symmetry(settings: Settings, texts: Texts) -> TagChild:
     curve.set(xlim=(-5, MANY_STEPS[-1] + 5), ylim=(0, 1))
     return [
         reading(texts("copies"), "bad") if distinct == 1 else reading(texts("different"), "good"),
-        side_by_side(chart(paths, texts("paths")), chart(curve, texts("curve"))),
+        side_by_side(
+            _circle(answers[step], points, texts), chart(paths, texts("paths")), chart(curve, texts("curve"))
+        ),
         facts(
             (texts("distinct"), f"{distinct} / 4"),
             (texts("loss"), number(losses[step])),
@@ -116,7 +139,7 @@ def _signal(settings: Settings, texts: Texts) -> TagChild:
     weights = unit_weights[:depth] * settings["std"]
     signal = ref.signal_through_depth(x, weights, activation)
     stds = [float(a.std(ddof=1)) for a in signal]
-    opposite = ref.signal_through_depth(-x, weights, activation)[-1]
+    opposite = ref.signal_through_depth(-x, weights, activation)
     gradients = [float(g.std(ddof=1)) for g in ref.gradient_through_depth(x, weights, activation)]
 
     ax = axes(texts("layer"), texts("std"), whole_x=True, log_y=True)
@@ -127,31 +150,46 @@ def _signal(settings: Settings, texts: Texts) -> TagChild:
     shown = sorted({round(depth * share) for share in (0, 0.2, 0.5, 0.8, 1)})
     return [
         _signal_reading(signal, opposite, activation, texts),
-        _trend("gradient", gradients[0] / gradients[-1], texts),
+        _trend("gradient", np.divide(gradients, gradients[-1]), texts),
         side_by_side(chart(ax, texts("by_layer")), _histograms(signal[1:], activation, texts)),
         table(
             [texts("layer"), *map(str, shown)],
-            [texts("signal"), *(number(stds[layer], 4) for layer in shown)],
-            [texts("gradient"), *(number(gradients[layer], 4) for layer in shown)],
+            [texts("signal"), *(size(stds[layer], 4) for layer in shown)],
+            [texts("gradient"), *(size(gradients[layer], 4) for layer in shown)],
         ),
     ]
 
 
-def _signal_reading(signal: list[Any], opposite: Any, activation: str, texts: Texts) -> Tag:
-    """A steady std can hide two faults. `opposite` is what the last layer gives for the negated input."""
-    if activation in BOUNDS:
-        low, high = BOUNDS[activation]
-        at_a_bound = np.mean(np.minimum(signal[-1] - low, high - signal[-1]) < 0.025 * (high - low))
-        if at_a_bound > 0.5:
-            return reading(texts("saturated", share=100 * at_a_bound), "bad")
-    if (signal[-1] - opposite).std() < 0.05 * signal[-1].std():
+def _signal_reading(signal: list[Any], opposite: list[Any], activation: str, texts: Texts) -> Tag:
+    """A steady std can hide two faults. `opposite` is what the layers give for the negated input."""
+    low, high = BOUNDS.get(activation, (-np.inf, np.inf))
+    edge = 0.025 * (high - low) if activation in BOUNDS else 0
+    shares = [np.mean(np.minimum(values - low, high - values) < edge) for values in signal[1:]]
+    worst = {"share": 100 * max(shares), "layer": np.argmax(shares) + 1}
+    apart = (signal[-1] - opposite[-1]).std() / signal[-1].std()
+    ratios = np.array([values.std() for values in signal]) / signal[0].std()
+    if max(shares) > MOST_SATURATED:
+        return reading(texts("saturated", **worst), "bad")
+    if apart < LOST and _tone(ratios) != "bad":
         return reading(texts("collapsed"), "bad")
-    return _trend("signal", signal[-1].std() / signal[0].std(), texts)
+    if _tone(ratios) == "good" and max(shares) > SOME_SATURATED:
+        return reading(texts("some_saturated", **worst), "middle")
+    if _tone(ratios) == "good" and apart < BLURRED:
+        return reading(texts("blurred"), "middle")
+    return _trend("signal", ratios, texts)
 
 
-def _trend(what: str, ratio: float, texts: Texts) -> Tag:
-    trend = "fades" if ratio < 0.1 else "explodes" if ratio > 10 else "holds"
-    return reading(texts(f"{what}_{trend}", ratio=f"{ratio:.2g}"), "good" if trend == "holds" else "bad")
+def _tone(ratios: Any) -> Tone:
+    factor = max(ratios.max(), 1 / ratios.min())
+    return "good" if factor <= STEADY else "middle" if factor <= DRIFTING else "bad"
+
+
+def _trend(what: str, ratios: Any, texts: Texts) -> Tag:
+    """Judge by the layer that strays furthest from the first size."""
+    layer, tone = int(np.abs(np.log(ratios)).argmax()), _tone(ratios)
+    trend = {"good": "holds", "middle": "drifts"}.get(tone, "fades" if ratios[layer] < 1 else "explodes")
+    numbers = {"ratio": ratios[layer], "low": ratios.min(), "high": ratios.max()}
+    return reading(texts(f"{what}_{trend}", layer=layer, **{k: size(v, 2) for k, v in numbers.items()}), tone)
 
 
 def _histograms(layers: list[Any], activation: str, texts: Texts) -> Tag:
@@ -179,13 +217,13 @@ WIDGETS = [
         "same_gradient",
         [Choice("start", ("zero", "constant"), "zero"), Slider("steps", FEW_STEPS, 0)],
         _same_gradient,
-        {"step": advance("steps", FEW_STEPS)},
+        {"step": Advance("steps", FEW_STEPS)},
     ),
     Widget(
         "symmetry",
         [Choice("start", ("zero", "constant", "random"), "constant"), Slider("steps", MANY_STEPS, 0)],
         _symmetry,
-        {"twenty_steps": advance("steps", MANY_STEPS)},
+        {"twenty_steps": Advance("steps", MANY_STEPS)},
     ),
     Widget(
         "signal",

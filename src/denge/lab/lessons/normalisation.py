@@ -9,16 +9,22 @@ from shiny.ui import Tag, TagChild, tags
 from denge import reference as ref
 from denge.lab.charts import FIRST, GUIDE, SECOND, axes, chart
 from denge.lab.controls import Choice, Settings, Slider
-from denge.lab.elements import facts, grid, matrix, number, reading, side_by_side, table, vector
+from denge.lab.elements import Tone, facts, grid, matrix, number, reading, side_by_side, size, table, vector
 from denge.lab.quiz import question
 from denge.lab.texts import Texts
-from denge.lab.widget import Widget, advance, preset
+from denge.lab.widget import Advance, Widget, preset
 
 DEPTHS, UPDATES = range(1, 17), range(101)
 BATCH = np.array([[1, 10], [2, 20], [3, 60]])
 NEW_SAMPLE = [[2.5, 30]]
 CELLS = np.array([[1, 2, 3], [10, 20, 30], [4, 0, 8], [5, 6, -1]])
 EPS = 1e-5
+RUNNING_VERDICTS: list[tuple[str, Tone]] = [
+    ("training", "bad"),
+    ("settled", "good"),
+    ("settling", "middle"),
+    ("unsettled", "bad"),
+]
 
 
 def _column_statistics(X: Any) -> tuple[Any, Any]:
@@ -51,15 +57,22 @@ def _scale(settings: Settings, texts: Texts) -> TagChild:
             layers, [a.std() for a in signal], marker="o", markersize=4, label=texts("normalised"), **FIRST
         )
     ax.set_ylim(min(0.1, *plain_stds) / 2, max(10, *plain_stds) * 2)
+    first, last = float(signal[0].std()), float(signal[-1].std())
+    if norm == "none":
+        factor = (last / first) ** (1 / (len(signal) - 1)) if len(signal) > 1 else first
+        sentence = texts("none", factor=factor)
+    else:
+        sentence = texts(settings["place"], std=number(last, 2))
     return [
+        reading(sentence),
         side_by_side(
             chart(ax, texts("by_layer")),
-            facts((texts("first"), f"{signal[0].std():.3g}"), (texts("last"), f"{signal[-1].std():.3g}")),
+            facts((texts("first"), size(first)), (texts("last"), size(last))),
         ),
         table(
             [texts("layer"), *map(str, layers)],
-            [texts("std"), *(number(float(a.std())) for a in signal)],
-            [texts("mean"), *(number(float(a.mean())) for a in signal)],
+            [texts("std"), *(size(float(a.std())) for a in signal)],
+            [texts("mean"), *((size if a.min() >= 0 else number)(float(a.mean())) for a in signal)],
         ),
     ]
 
@@ -91,7 +104,12 @@ class Cell(Choice):
         places = [divmod(int(value), CELLS.shape[1]) for value in self.values]
         names = [texts(f"figures.{widget}.place", row=row + 1, column=column + 1) for row, column in places]
         radios = [self.radio(widget, v, aria_label=name) for v, name in zip(self.values, names, strict=True)]
-        return tags.fieldset(tags.legend(texts(f"figures.controls.{self.name}")), *radios, class_="unseen")
+        return tags.fieldset(
+            tags.legend(texts(f"figures.controls.{self.name}")),
+            *radios,
+            class_="unseen",
+            data_columns=CELLS.shape[1],
+        )
 
 
 def _cells(settings: Settings, texts: Texts) -> TagChild:
@@ -137,7 +155,7 @@ def _running(settings: Settings, texts: Texts) -> TagChild:
     for _ in range(settings["updates"]):
         layer.forward(BATCH, training=True)
         history.append(layer.running_mean)
-    mean, variance = layer.running_mean, layer.running_var
+    mean, variance = layer.running_mean.copy(), layer.running_var.copy()
     training = settings["mode"] == "training"
     output = layer.forward(NEW_SAMPLE, training)[0]
 
@@ -147,18 +165,19 @@ def _running(settings: Settings, texts: Texts) -> TagChild:
         label = texts("column", number=column + 1)
         ax.plot(np.array(history)[:, column], marker="o", markevery=[-1], label=label, **style)
     ax.set(xlim=(-2, UPDATES[-1] + 2), ylim=(-1, 32))
-    settled = np.allclose(mean, MEANS, rtol=0.05)
-    state = "training" if training else "settled" if settled else "unsettled"
+    error = max(np.abs(mean / MEANS - 1).max(), np.abs(variance / VARIANCES - 1).max())
+    state, tone = RUNNING_VERDICTS[0 if training else 1 + int(np.searchsorted((0.05, 0.25), error))]
     return [
         side_by_side(
             chart(ax, texts("curve")),
             facts(
                 (texts("mean"), vector(mean, 2)),
                 (texts("variance"), vector(variance, 2)),
+                *([(texts("own_statistics"), f"{vector(NEW_SAMPLE[0], 1)}; [0, 0]")] if training else []),
                 (texts("output"), vector(output)),
             ),
         ),
-        reading(texts(state), "good" if state == "settled" else "bad"),
+        reading(texts(state, error=100 * error), tone),
     ]
 
 
@@ -181,7 +200,7 @@ WIDGETS = [
             Choice("place", ("after", "before"), "after"),
         ],
         _scale,
-        {"add_layer": advance("depth", DEPTHS)},
+        {"add_layer": Advance("depth", DEPTHS)},
     ),
     Widget(
         "steps",

@@ -8,7 +8,7 @@ from shiny.ui import Tag, TagChild, tags
 from denge import reference as ref
 from denge.lab.charts import FIRST, GUIDE, SECOND, axes, chart
 from denge.lab.controls import Choice, Settings, Slider
-from denge.lab.elements import facts, matrix, number, reading, side_by_side, superscript, table
+from denge.lab.elements import Tone, facts, matrix, number, reading, side_by_side, superscript, table
 from denge.lab.quiz import question
 from denge.lab.texts import Texts
 from denge.lab.widget import Widget, preset
@@ -20,6 +20,7 @@ LAMBDAS = [float(f"{10 ** (tenths / 10):.3g}") for tenths in range(-60, 11)]
 POWERS_OF_TEN = LAMBDAS[::10]
 DRAWS = range(100)
 EPOCHS = 100
+GOOD_FIT, FAIR_FIT = 1.5, 3  # times the lowest validation error
 
 
 @cache
@@ -55,11 +56,11 @@ def _polynomial(settings: Settings, texts: Texts) -> TagChild:
     ax.plot(DEGREES, [f.train_mse for f in fits], marker="o", label=words("training"), **FIRST)
     ax.plot(DEGREES, [f.val_mse for f in fits], marker="x", label=words("validation"), **SECOND)
     best = min(fits, key=lambda f: f.val_mse)
-    state = (
-        "good" if fit.val_mse < 1.5 * best.val_mse else "under" if fit.train_mse > best.train_mse else "over"
-    )
+    excess = fit.val_mse / best.val_mse
+    tone: Tone = "good" if excess < GOOD_FIT else "middle" if excess < FAIR_FIT else "bad"
+    state = tone if tone != "bad" else "under" if fit.train_mse > best.train_mse else "over"
     return [
-        reading(texts(state), "good" if state == "good" else "bad"),
+        reading(texts(state, excess=excess), tone),
         side_by_side(_curve(fit, texts), chart(ax, texts("errors"))),
         _error_facts(fit, texts),
     ]
@@ -108,7 +109,14 @@ def _dropout(settings: Settings, texts: Texts) -> TagChild:
     p, seed, training = settings["p"], settings["draw"], settings["mode"] == "training"
     draws = ref.dropout(np.full((100, 10), 2), p, training, seed)
     many = ref.dropout(np.ones((1000, 100)), p, training, seed)
-    undo_scaling = 1 - p if training else 1
+    units = tags.ol(
+        *(tags.li(f"{value:.3g}", class_="kept" if value else "dropped") for value in draws[0]),
+        class_="units",
+        aria_label=texts("values"),
+    )
+    if not (training and p):
+        return [units, reading(texts("at_zero" if training else "in_evaluation"))]
+    undo_scaling = 1 - p
     counts = np.arange(1, len(draws) + 1)
     means = draws.mean(axis=1).cumsum() / counts
 
@@ -117,9 +125,8 @@ def _dropout(settings: Settings, texts: Texts) -> TagChild:
         ax.axhline(2 * factor, **GUIDE)
         ax.plot(counts, means * factor, label=texts(label), **style)
     ax.set_ylim(0, max(3.3, 1.05 * means.max()))
-    units = [tags.li(f"{value:.3g}", class_="kept" if value else "dropped") for value in draws[0]]
     return [
-        tags.ol(*units, class_="units", aria_label=texts("values")),
+        units,
         side_by_side(
             chart(ax, texts("curve")),
             facts(

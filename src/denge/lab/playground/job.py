@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
@@ -53,7 +54,7 @@ class Job:
                     run = reports.recv()
                     self.runs[run.kind] = run
             worker.kill()
-        except EOFError:
+        except (EOFError, ConnectionError):
             pass  # the worker has ended
         finally:
             reports.close()
@@ -65,6 +66,7 @@ class Job:
 def _work(recipe: Recipe, kinds: Sequence[Kind], sender: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the server, which ends its workers
     torch.set_num_threads(1)
-    for kind in kinds:
-        for run in run_recipe(recipe, kind):
-            sender.send(run)
+    with suppress(ConnectionError):  # the server has gone
+        for kind in kinds:
+            for run in run_recipe(recipe, kind):
+                sender.send(run)

@@ -13,6 +13,7 @@ from torch import nn
 import denge
 from denge.lab.playground.datasets import PLANE, Data, load
 from denge.lab.playground.recipe import LEARNING_RATE, Recipe
+from denge.repair.result import Repair
 from denge.training.loop import mean_loss, train
 from denge.training.seeding import seeded
 
@@ -25,8 +26,11 @@ State = Literal["starting", "repairing", "training", "finished", "diverged", "st
 class Outcome:
     """What came of `denge.fix`."""
 
-    headline: Literal["changed", "unchanged", "no_help"]
-    remaining_rules: tuple[str, ...]
+    learnt_in_trials: bool
+    found: tuple[str, ...]  # the rules, before the repair
+    remaining: tuple[str, ...]
+    layers_restarted: int
+    settings: tuple[tuple[str, float, float], ...]  # those that changed, each with its old and new value
     report: str
 
 
@@ -37,7 +41,6 @@ class Run:
     kind: Kind
     state: State = "starting"
     step: int = 0
-    learning_rate: float = LEARNING_RATE
     train_losses: tuple[float, ...] = ()
     val_losses: tuple[float, ...] = ()
     accuracy: float = math.nan
@@ -52,20 +55,16 @@ class Run:
 def run_recipe(recipe: Recipe, kind: Kind) -> Iterator[Run]:
     data, run = load(recipe.data), Run(kind)
     model: nn.Module = recipe.model()
+    rate = LEARNING_RATE
     if kind == "fixed":
         yield replace(run, state="repairing")
         repair = denge.fix(
             model, data.batches, loss=F.cross_entropy, optimizer=recipe.optimizer(model), progress=False
         )
         model = repair.model
-        outcome = Outcome(
-            "no_help" if not repair.learns else "changed" if repair.changes else "unchanged",
-            tuple(finding.rule for finding in repair.after.findings if finding.severity != "note"),
-            str(repair),
-        )
-        run = replace(run, learning_rate=repair.learning_rate, outcome=outcome)
-
-    optimizer, batches = recipe.optimizer(model, run.learning_rate), cycle(data.batches)
+        run = replace(run, outcome=_outcome(recipe, repair))
+        recipe, rate = replace(recipe, weight_decay=repair.weight_decay), repair.learning_rate
+    optimizer, batches = recipe.optimizer(model, rate), cycle(data.batches)
     with seeded(0):
         run = _measured(replace(run, state="training"), model, data)
         while run.state == "training":
@@ -74,6 +73,25 @@ def run_recipe(recipe: Recipe, kind: Kind) -> Iterator[Run]:
             run = replace(run, step=run.step + len(losses))
             run = _measured(run, model, data) if math.isfinite(losses[-1]) else replace(run, state="diverged")
     yield run
+
+
+def _outcome(recipe: Recipe, repair: Repair) -> Outcome:
+    pairs = zip(recipe.model().modules(), repair.model.modules(), strict=True)
+    restarted = sum(
+        isinstance(a, nn.Linear) and not torch.equal(a.weight, b.get_parameter("weight")) for a, b in pairs
+    )
+    dropout = next((layer.p for layer in repair.model.modules() if isinstance(layer, nn.Dropout)), recipe.p)
+    settings = (
+        ("p", recipe.p, dropout),
+        ("weight_decay", recipe.weight_decay, repair.weight_decay),
+        ("rate", LEARNING_RATE, repair.learning_rate),
+    )
+    found, remaining = (
+        tuple(dict.fromkeys(f.rule for f in report.findings if f.severity != "note"))
+        for report in (repair.before, repair.after)
+    )
+    changed = tuple(each for each in settings if each[1] != each[2])
+    return Outcome(repair.learns, found, remaining, restarted, changed, str(repair))
 
 
 @torch.no_grad()

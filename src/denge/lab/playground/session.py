@@ -7,8 +7,9 @@ from shiny.ui import TagChild
 
 from denge.lab.playground.job import Job
 from denge.lab.playground.recipe import Recipe
+from denge.lab.playground.runs import Kind, Outcome, Run
 from denge.lab.playground.verdict import PLAYGROUND
-from denge.lab.playground.view import show_runs
+from denge.lab.playground.view import show_progress, show_recipe, show_repair, show_run
 from denge.lab.texts import Texts
 
 REDRAW_SECONDS = 0.4
@@ -24,7 +25,7 @@ def connect_training(inputs: Inputs, session: Session, texts: Texts) -> None:
 
     session.on_ended(stop)
 
-    @reactive.effect
+    @reactive.effect(priority=2)
     @reactive.event(inputs.command)
     def obey() -> None:
         stop()
@@ -36,14 +37,40 @@ def connect_training(inputs: Inputs, session: Session, texts: Texts) -> None:
         elif request.get("button") == "fix":
             job.set(_fixing(Recipe(**settings), job()))
 
-    @render.ui
-    def runs() -> TagChild:
-        if (current := job()) is None:
-            return None
-        latest = list(current.runs.values())
-        if any(run.under_way for run in latest):
+    # Each part is drawn only when it has changed, so that what the student has opened or selected stays.
+    runs = reactive.value[dict[Kind, Run]]({})
+    outcome = reactive.value[Outcome | None](None)
+
+    @reactive.effect(priority=1)  # before the drawings, which must not pair a new job with old runs
+    def follow() -> None:
+        latest = dict(current.runs) if (current := job()) else {}
+        if any(run.under_way for run in latest.values()):
             reactive.invalidate_later(REDRAW_SECONDS)
-        return show_runs(current.recipe, latest, texts)
+        with reactive.isolate():
+            if latest != runs():
+                runs.set(latest)
+            if (found := latest["fixed"].outcome if "fixed" in latest else None) != outcome():
+                outcome.set(found)
+
+    def drawn(kind: Kind) -> TagChild:
+        current, run = job(), runs().get(kind)
+        return show_run(run, current.recipe, runs().values(), texts) if current and run else None
+
+    @render.ui
+    def original() -> TagChild:
+        return [show_recipe(current.recipe, texts), drawn("original")] if (current := job()) else None
+
+    @render.ui
+    def repair() -> TagChild:
+        return show_repair(found, texts) if (found := outcome()) else None
+
+    @render.ui
+    def fixed() -> TagChild:
+        return drawn("fixed")
+
+    @render.ui
+    def progress() -> TagChild:
+        return show_progress(runs().values(), texts)
 
 
 def _fixing(recipe: Recipe, earlier: Job | None) -> Job:

@@ -95,6 +95,7 @@ def _steps_too_far(facts: Facts, path: SignalPath) -> Claim | None:
     evidence = {"step": steps[layers[0]], "total_step": sum(steps.values()), "layers": len(layers)}
     if small:
         message += f" {describe_scale(facts, small[0])} Before a norm, smaller weights get larger gradients."
+        evidence["weight_scale"] = off_scale(facts, small[0])
         return RULE.claim("warning", small[0], message, rescale_advice(facts, small), evidence, small)
     advice = f"Divide the learning rate by {sum(steps.values()):.2g}, or warm it up."
     return RULE.claim("warning", layers[0], message, advice, evidence, layers)
