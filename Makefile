@@ -5,6 +5,8 @@ BIN := .venv/bin
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
+	@echo; echo "And a whole script, with no edits:"
+	$(BIN)/denge run --report build/run.html examples/train.py
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2

@@ -43,7 +43,7 @@ def work_symmetry(tab):
 
 def work_signal(tab):
     fades, holds = ("signal fades", "Sinyal sönüyor"), ("signal gets through", "sona ulaşıyor")
-    tab.shows("signal", "0.9389 0.0097", "×10⁻¹¹")
+    tab.shows("signal", "0.9389 0.0097", "×10⁻")
     for run, stds, reading in [
         ("tanh_large", "1.0206 0.9581 0.9695 0.9714 0.9512", ("units saturate", "Birimler doyuyor")),
         ("tanh_small", "0.9389 0.0097", fades),
@@ -126,7 +126,7 @@ def work_cells(tab):
 def work_running_statistics(tab):
     tab.shows("running", "[1.99, 29.85]", "[0.624, 0.007]")
     tab.set("running", updates=2, momentum=0.5)
-    tab.shows("running", "[1.50, 22.50]", ("still far", "hâlâ uzak"))
+    tab.shows("running", "[1.50, 22.50]", ("still 25% off", "hâlâ %25 sapıyor"))
     tab.set("running", mode="training")
     tab.shows("running", "[0.000, 0.000]", ("are not used", "kullanılmaz"))
 

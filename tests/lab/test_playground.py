@@ -25,7 +25,7 @@ def ended(tab, kind="original"):
 
 
 def scores(tab, kind="original"):
-    return [float(each.strip("%")) for each in tab.text(f".run.{kind} dd").split()]
+    return [float(each.strip("%")) for each in tab.text(f".run.{kind} dd").split() if "×" not in each]
 
 
 def test_the_verdict_follows_every_control_and_fix_makes_the_network_learn(visit, language):

@@ -104,7 +104,9 @@ class TrialComparison:
         size = None if candidate.facts.measured.after_few_steps else step_size(candidate.facts)
         pace = size.pace * settings.rate / self._runner.own.rate if size else PLAUSIBLE_PACE[0]
         if not PLAUSIBLE_PACE[0] <= pace <= PLAUSIBLE_PACE[1] and self._has_room(self._range):
-            settings = self._measured(candidate, settings) or settings
+            measured = self._measured(candidate, settings)
+            if measured and not 1 / SAME_RATE < measured.rate / settings.rate < SAME_RATE:
+                settings = measured
         return self._try(candidate, settings)
 
     def _with_best_rate(self, best: Choice) -> Choice:

@@ -107,12 +107,14 @@ def _symmetry(settings: Settings, texts: Texts) -> TagChild:
     return [
         reading(texts("copies"), "bad") if distinct == 1 else reading(texts("different"), "good"),
         side_by_side(
-            _circle(answers[step], points, texts), chart(paths, texts("paths")), chart(curve, texts("curve"))
-        ),
-        facts(
-            (texts("distinct"), f"{distinct} / 4"),
-            (texts("loss"), number(losses[step])),
-            (texts("accuracy"), texts.root("site.percent", value=100 * accuracies[step])),
+            _circle(answers[step], points, texts),
+            chart(paths, texts("paths")),
+            chart(curve, texts("curve")),
+            facts(
+                (texts("distinct"), f"{distinct} / 4"),
+                (texts("loss"), number(losses[step])),
+                (texts("accuracy"), texts.root("site.percent", value=100 * accuracies[step])),
+            ),
         ),
     ]
 

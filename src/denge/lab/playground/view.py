@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from shiny.ui import Tag, TagChild, output_ui, tags
 
 from denge.lab.charts import FIRST, SECOND, axes, chart
-from denge.lab.elements import Tone, facts, in_english, number, reading, side_by_side
+from denge.lab.elements import Tone, facts, in_english, reading, side_by_side, size
 from denge.lab.playground.datasets import BATCH_SIZE, PLANE, Data, load
 from denge.lab.playground.recipe import LEARNING_RATE, MOMENTUM, Recipe
 from denge.lab.playground.runs import REPORT_EVERY, STEPS, Outcome, Run
@@ -103,7 +103,7 @@ def _show_run(run: Run, data: Data, top: float, texts: Texts) -> Tag:
     panel.append(_result(run, data, texts) if run.state == "finished" else None, figures)
     if run.state != "diverged":
         accuracy = texts.root("site.percent", value=100 * run.accuracy)
-        summary.append(facts((texts("accuracy"), accuracy), (texts("val_loss"), number(run.val_losses[-1]))))
+        summary.append(facts((texts("accuracy"), accuracy), (texts("val_loss"), size(run.val_losses[-1]))))
         figures.append(None if run.boundary is None else _boundary(run, data, texts))
     return panel
 
