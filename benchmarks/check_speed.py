@@ -83,16 +83,16 @@ def recurrent_loop() -> None:
         )
 
 
-def language_model() -> None:
+def language_model(shape: tuple[int, int]) -> None:
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
-    tokens = torch.randint(50_000, (4, 128))
+    tokens = torch.randint(50_000, shape)
     batch = {"input_ids": tokens, "labels": tokens}
     calls = [lambda: plain_pass(model, lambda: model(**batch).loss), lambda: denge.check(model, batch)]
     plain, whole = interleaved(calls, 2)
     plain_peak, whole_peak = (parameter_bytes(model) + peak_bytes(call) for call in calls)
-    print(f"whole check, distilgpt2: {whole / plain:.2f}×, peak memory {whole_peak / plain_peak:.2f}×")
+    print(f"distilgpt2, {shape} tokens: {whole / plain:.2f}×, peak memory {whole_peak / plain_peak:.2f}×")
 
 
 if __name__ == "__main__":
@@ -102,4 +102,5 @@ if __name__ == "__main__":
     sparse_embedding()
     recurrent_loop()
     if "--no-download" not in sys.argv:
-        language_model()
+        language_model((4, 128))
+        language_model((1, 1024))

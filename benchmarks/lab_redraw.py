@@ -1,4 +1,4 @@
-"""Time from moving a control of the lab to its new figure being decoded, in Chromium. The aim is 200 ms.
+"""Time from moving a control of the lab to its new figure being decoded, in Chromium.
 
     python benchmarks/lab_redraw.py
 

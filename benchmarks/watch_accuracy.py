@@ -262,9 +262,9 @@ def main():
         print(f"| {label} | {counts[label]['runs']} | {counts[label]['right']} | {counts[label]['leads']} |")
     healthy, faulty = counts["healthy"], sum((counts[label] for label in LABELS[1:]), Counter())
     print(f"{counts[None]['runs']} runs had no clear outcome.")
-    print(f"Runs named rightly: {(healthy + faulty)['right'] / (healthy + faulty)['runs']:.1%} (target 95%)")
-    print(f"Faults named rightly: {faulty['right'] / faulty['runs']:.1%} (target 95%)")
-    print(f"False alarms: {1 - healthy['right'] / healthy['runs']:.1%} (target 2%)")
+    print(f"Runs named rightly: {(healthy + faulty)['right'] / (healthy + faulty)['runs']:.1%}")
+    print(f"Faults named rightly: {faulty['right'] / faulty['runs']:.1%}")
+    print(f"False alarms: {1 - healthy['right'] / healthy['runs']:.1%}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a release has offered stays. Add what is new with: python tests/test_surface.py"""
+"""What a release has offered stays. `make docs` records what is new."""
 
 import dataclasses
 import importlib

@@ -1,4 +1,4 @@
-"""The main path in Firefox, where one is installed. Playwright drives only its own build, so this speaks BiDi."""
+"""The main path in Firefox, if installed. Playwright drives only its own build, so this uses BiDi."""
 
 import itertools
 import json
