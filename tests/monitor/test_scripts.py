@@ -4,10 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from script_accuracy import alarms_in, watch_script
-from scripts import faults, lookalikes, respelt, sound
+from scripts import applications, faults, lookalikes, respelt, sound
 from torch import nn
 
-SCRIPTS = {**faults.RUNS, **respelt.RUNS, **sound.RUNS, **lookalikes.RUNS}
+SCRIPTS = {**faults.RUNS, **respelt.RUNS, **sound.RUNS, **lookalikes.RUNS, **applications.RUNS}
 QUICK = [
     "gradients_cleared_once_an_epoch",
     "update_by_hand_that_never_clears",

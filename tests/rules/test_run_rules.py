@@ -144,6 +144,12 @@ def test_divergence_is_dated(after):
         assert finding.rule == "diverging" and 195 < finding.step < 320
 
 
+@pytest.mark.parametrize(("end", "diverges"), [(-0.03, False), (3.0, True)])
+def test_a_loss_below_zero_may_come_back_up_to_zero(end, diverges):
+    train = np.interp(SHARES, [0, 0.2, 0.5], [0.0, -0.5, end])
+    assert ("diverging" in named(so_far(train, train[9::10]))) == diverges
+
+
 def test_nan_after_a_blow_up_is_one_finding_and_shows_again_if_the_blow_up_is_ignored():
     broken = so_far([2.3, 40, 1e5, 1e20], non_finite=NonFiniteSteps(loss_step=5, weights_step=6))
     (finding,), _ = judge_run(broken, Ignored())

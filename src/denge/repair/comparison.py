@@ -166,8 +166,10 @@ class TrialComparison:
             return other if self.scorer.clearly_better(other.trial, last.trial) else last
         slower = [c for c in self._tried if c.candidate is candidate and c.settings.rate < mild.rate]
         slower = [choice for choice in slower if self.scorer.learns(choice.trial)]
-        raised = mild.rate > self._runner.own.rate or not self.scorer.lasts(last.trial)
-        return max(slower, key=lambda choice: choice.settings.rate) if slower and raised else last
+        if self.scorer.lasts(last.trial):  # the stall may be the task's own floor
+            raised = mild.rate > self._runner.own.rate
+            slower = [c for c in slower if raised and not self.scorer.clearly_better(last.trial, c.trial)]
+        return max(slower, key=lambda choice: choice.settings.rate, default=last)
 
     def _mild_decay(self, candidate: Candidate, rate: float) -> float:
         """The user's decay, or a usual one where that takes much off the weights."""

@@ -82,6 +82,8 @@ def _climbs(run: RunSoFar) -> Claim | None:
     # A loss that has fallen by little must rise well past its start.
     if now - best <= max(LOST * learnt, abs(best) / 2, NOISE * noise):
         return None
+    if now < -best / 2:  # a surrogate, such as a policy gradient's, comes back up to zero as it succeeds
+        return None
     if len(curve) < 2 * len(recent) or (means[-1] < means[-len(recent) :].max() / 2 and not run.finished):
         return None  # it is on its way down again
     lowest = int(means.argmin())
