@@ -236,6 +236,12 @@ def causal_einsum_with_an_added_mask():
 
 
 @sound
+def one_sharp_attention_beside_two_usual_ones():
+    parts = [by_einsum(scale=scale, mask=EARLIER) for scale in (0.25, 0.25, 3.0)]
+    return shifting_in_the_loss(attending(lambda *qkv: sum(part(*qkv) for part in parts)))
+
+
+@sound
 def language_model_with_time_first():
     return time_first(1)
 

@@ -1,6 +1,7 @@
 """The rule `attention-saturated`."""
 
 from collections.abc import Iterator
+from statistics import median
 
 from denge.analysis.facts import Facts
 from denge.analysis.run import STUCK
@@ -22,11 +23,10 @@ _CALM_THE_SCORES = "A norm on the queries and on the keys, such as nn.RMSNorm(he
 
 def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
-    found = [
-        (op, op.attention)
-        for op in run.ops
-        if op.attention and op.attention.lead > _limit(facts, op) and op in run.reaches_loss
-    ]
+    layers = [(op, op.attention) for op in run.ops if op.attention and op in run.reaches_loss]
+    # A few layers may be sharp by design, as where a window's mask leaves a query few keys.
+    least = SATURATED_LEAD if layers and median(seen.lead for _, seen in layers) <= LEAD else 0.0
+    found = [(op, seen) for op, seen in layers if seen.lead > max(_limit(facts, op), least)]
     if not found:
         return
     seen = found[0][1]
