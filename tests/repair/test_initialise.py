@@ -253,3 +253,18 @@ def test_cuda_gets_the_weights_of_the_cpu(scheme):
     for model in (on_cpu, on_gpu):
         denge.init_(model, x, scheme, seed=0)
     torch.testing.assert_close(on_gpu.cpu().state_dict(), on_cpu.state_dict(), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_stack_of_recurrent_layers_keeps_its_signal(kind, fused):
+    def through(layers, x):
+        for layer in layers:
+            x = layer(x)[0]
+        return x
+
+    layers = nn.ModuleList([kind(32, 32, 8)] if fused else [kind(32, 32) for _ in range(8)])
+    one, x = kind(32, 32), torch.randn(12, 64, 32)
+    denge.init_(Net(lambda net, x: through(net.layers, x), layers=layers), x)
+    denge.init_(one, x)
+    assert 0.6 < through(layers, x).std() / one(x)[0].std() < 1.6

@@ -79,6 +79,8 @@ def test_what_a_method_bought_is_read_from_two_trials_that_differ_in_it_alone():
         if (on.learning_rate, on.weight_decay) == (off.learning_rate, off.weight_decay)
     ]
     assert any(f"mixup            {gain:+.1%}" in str(tuned) for gain in pairs)
+    (bar,) = tuned.plot().axes[-1].patches
+    assert any(bar.get_width() == pytest.approx(100 * gain) for gain in pairs)
 
 
 def test_a_method_that_does_not_apply_is_left_out_with_the_reason():

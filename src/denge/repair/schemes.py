@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from denge._errors import DengeError, did_you_mean
 from denge.analysis.graph import activation_fed, fewest_layers, heads
 from denge.probe import operations
-from denge.probe.measurements import Op, ancestors
+from denge.probe.measurements import Kind, Op, ancestors
 from denge.repair.draws import Draw
 from denge.repair.find_weights import LayerSite, WeightsInUse
 from denge.repair.roles import branches, next_in_stack
@@ -20,6 +20,8 @@ DEEP = 6  # layers that the signal cannot skip; below this, unit variance in eac
 HEAD_STD = 0.5
 # An embedding that is also the output layer has to keep the first logits small.
 TIED_EMBEDDING_STD = 0.02
+# With its gates half open, an LSTM passes on about a third of a small signal, and a GRU 1/√3.
+GATE_GAINS = {"lstm": 3.0, "gru": math.sqrt(3)}
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def _plain_start(scheme: str, found: WeightsInUse, site: LayerSite, tied: bool) 
         std = math.sqrt(variance[scheme])
         return Start(Draw(std), f"{scheme.capitalize()}'s scale, std {std:.3g} for {site.fan_in:g} inputs")
     recurrent = site.layout in ("recurrent", "state")
-    gain = 1.0 if recurrent else classic_gain(_function(found, site))
+    gain = _recurrent_gain(site) if recurrent else classic_gain(_function(found, site))
     gates = (
         int(site.fan_out // site.fan_in) if site.layout == "state" and not site.fan_out % site.fan_in else 1
     )
@@ -82,6 +84,17 @@ def _plain_start(scheme: str, found: WeightsInUse, site: LayerSite, tied: bool) 
     if scheme == "orthogonal" or recurrent or _feeds_itself(site):
         return replace(start, words=f"orthogonal, std {start.draw.std:.3g}")
     return replace(start, output_std=1 / _factor_after(found, site), centred=scheme != "mirrored")
+
+
+def _recurrent_gain(site: LayerSite) -> float:
+    """Makes up for the gates of the recurrent layer whose output these weights read, if there is one."""
+    source = site.op
+    if any("weight_ih_l0" in name for name in site.parameters) and source.signals:
+        source = source.signals[0]
+        while source.kind in (Kind.RESHAPE, Kind.DROPOUT) and source.signals:
+            source = source.signals[0]
+    reads_input = any("weight_ih" in name for name in site.parameters)
+    return GATE_GAINS.get(source.name, 1.0) if reads_input else 1.0
 
 
 def _factor_after(found: WeightsInUse, site: LayerSite) -> float:

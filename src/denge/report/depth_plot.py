@@ -16,6 +16,7 @@ from denge.report.style import (
     label,
     spread,
 )
+from denge.report.text import name_layers
 
 NAMES_WIDTH = 110  # characters that fit under the picture
 
@@ -30,7 +31,7 @@ def draw_depth(figure: Figure, report: ReportContent) -> None:
     for finding in report.findings:
         places = [positions[path] for path in (finding.where, *finding.also) if path in positions]
         colour = SEVERITY_COLOURS[finding.severity]
-        name = f"{finding.rule} at {label(finding.where or 'the model')}"
+        name = f"{finding.rule} at {label(name_layers([finding.where]))}"
         if not places:  # it starts at no layer with weights, so only the legend can name it
             above.plot([], [], "s", color=colour, label=name)
             continue

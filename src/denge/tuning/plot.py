@@ -13,13 +13,15 @@ from denge.tuning.trial import Trial
 TRAINING, VALIDATION = BLUE, ORANGE
 
 
-def plot_search(trials: Sequence[Trial], best: Trial, dropout_paths: Mapping[str, str]) -> Figure:
+def plot_search(
+    trials: Sequence[Trial], best: Trial, dropout_paths: Mapping[str, str], gains: Mapping[str, float]
+) -> Figure:
     shown = [*trials[1:], best]
     settings = {
         "learning rate": [trial.learning_rate for trial in shown],
         "weight decay": [trial.weight_decay for trial in shown],
     } | {label: [trial.dropout[path] for trial in shown] for label, path in dropout_paths.items()}
-    rows = math.ceil((1 + len(settings)) / 2)
+    rows = math.ceil((1 + len(settings) + bool(gains)) / 2)
     figure = Figure(figsize=(10, 3.4 * rows + 0.4), layout="constrained")
     curves = figure.add_subplot(rows, 2, 1)
     _plot_curves(curves, trials[0], best)
@@ -30,6 +32,8 @@ def plot_search(trials: Sequence[Trial], best: Trial, dropout_paths: Mapping[str
         _plot_setting(axes, values, shown, trials[0])
         axes.set_xlabel(label, parse_math=False)
         axes.set_ylabel("loss at the best epoch")
+    if gains:
+        _plot_gains(figure.add_subplot(rows, 2, len(settings) + 2), gains)
     _leave_out_wild_losses(curves, [*trials, best])
     figure.legend(*figure.axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure
@@ -59,6 +63,13 @@ def _plot_setting(axes: Axes, values: list[float], trials: list[Trial], baseline
     if failed := [value for value, t in zip(values, trials, strict=True) if t.state == "failed"]:
         top = axes.get_xaxis_transform()
         axes.plot(failed, [0.97] * len(failed), "x", color="grey", transform=top, label="failed")
+
+
+def _plot_gains(axes: Axes, gains: Mapping[str, float]) -> None:
+    axes.barh(list(gains), [100 * gain for gain in gains.values()], color=VALIDATION)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    axes.set_xlabel("change in validation loss from each method (%)")
 
 
 def _leave_out_wild_losses(axes: Axes, trials: list[Trial]) -> None:

@@ -29,10 +29,11 @@ class Tuned:
     _by_metric: bool = False
 
     def plot(self) -> "Figure":
-        """The loss curves of the baseline and the best trial, and both losses against each setting."""
+        """The baseline's and the best trial's curves, both losses by setting, and each method's gain."""
         from denge.tuning.plot import plot_search
 
-        return plot_search(self.trials, self.best, self._dropout_groups())
+        gains = {name: gain for name in self._methods if (gain := gain_of(name, self.trials)) is not None}
+        return plot_search(self.trials, self.best, self._dropout_groups(), gains)
 
     def __repr__(self) -> str:
         baseline, best = self.trials[0], self.best

@@ -34,7 +34,7 @@ DAMAGING, DAMAGE = 0.2, 0.5
 PACE_UNDER_SGD, PACE_UNDER_ADAM, USUAL_PACE = 3e-4, 5.5e-4, 0.01
 ERASING = 2.0  # a step, as a multiple of the weights
 # A loss that rises under smaller steps than these mostly comes back.
-UNSETTLING, RISEN, BLOWN = 0.3, 1.5, 10.0
+UNSETTLING, RISEN, BLOWN = 0.3, 1.5, 20.0
 COLLAPSED = 0.02  # of the share of the signal that depended on the input
 # Sums in a row. At these steps such stacks learn at first, and collapse within a few hundred steps.
 POST_NORMS, POST_NORM_UPDATE, POST_NORM_FALL = 16, 0.018, 0.5
