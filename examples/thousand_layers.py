@@ -14,7 +14,7 @@ from torch import nn
 
 import denge
 
-EPOCHS, BATCH, TRAINING_ROWS, CLIP = 30, 50, 1400, 1.0
+BATCH, TRAINING_ROWS, CLIP = 50, 1400, 1.0
 
 
 def dense(depth):
@@ -68,8 +68,9 @@ print(repair, end="\n\n", flush=True)
 model = repair.model
 optimizer = optimizer_for(model.parameters())
 optimizer.param_groups[0]["lr"] = repair.learning_rate
-scheduler = warm_up_and_decay(optimizer, EPOCHS * len(batches))
-for epoch in range(1, EPOCHS + 1):
+epochs = {"dense": 10, "conv": 30, "transformer": 15}[options.kind]
+scheduler = warm_up_and_decay(optimizer, epochs * len(batches))
+for epoch in range(1, epochs + 1):
     for rows in torch.randperm(TRAINING_ROWS).split(BATCH):
         optimizer.zero_grad()
         F.cross_entropy(model(x[rows]), y[rows]).backward()

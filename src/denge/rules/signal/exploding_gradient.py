@@ -19,7 +19,7 @@ from denge.rule_support.rule import Claim, Rule
 GROWTH = 20.0
 # Before a norm, the first steps enlarge weights of ordinary size, which calms their gradient.
 GROWTH_BEFORE_NORMS = 100.0
-GROWTH_WITH_SKIPS, GROWTH_WITH_SKIPS_UNDER_ADAM = 1e3, 3e4  # a ConvMixer of 32 blocks has 1e4
+GROWTH_WITH_SKIPS, GROWTH_WITH_SKIPS_UNDER_ADAM = 1e3, 1e4
 # The first step of SGD, summed over the layers as shares of their weights.
 STEP = 12.0
 STEP_BEFORE_BATCH_NORMS = 60.0  # they take out what a large step adds to all samples alike
