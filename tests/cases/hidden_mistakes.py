@@ -212,3 +212,34 @@ def trained_but_saved_without_running_statistics():
 @expect("dropout-no-effect", where="drop")
 def dropout_never_called():
     return on_digits(Net(lambda net, x: net.out(F.relu(net.a(x))), a=dense(), drop=nn.Dropout(), out=head()))
+
+
+@expect("double-softmax")
+def two_heads_whose_probabilities_are_added_and_halved():
+    forward = lambda net, x: (net.a(x).softmax(1) + net.b(x).softmax(1)) / 2
+    return on_digits(Net(forward, a=head(), b=head()))
+
+
+def regressing(loss, targets, *ending):
+    model = nn.Sequential(dense(), nn.ReLU(), nn.Linear(64, 1), *ending)
+    return Case(model, torch.randn(64, 64), targets, loss)
+
+
+@expect("loss-broadcast")
+def pinball_loss_of_a_column_and_a_row():
+    return regressing(lambda y, t: torch.max(0.9 * (e := t - y), -0.1 * e).mean(), torch.randn(64))
+
+
+@expect("loss-broadcast")
+def hinge_loss_of_a_column_and_a_row():
+    return regressing(lambda y, t: (1 - y * t).clamp(min=0).mean(), torch.randn(64).sign())
+
+
+@expect("target-scale", where="3")
+def sigmoid_before_ratings_from_one_to_five():
+    return regressing(F.mse_loss, torch.randint(1, 6, (64, 1)).float(), nn.Sigmoid())
+
+
+@expect("target-scale", where="3")
+def relu_before_standardised_targets():
+    return regressing(lambda y, t: (y - t).square().mean(), torch.randn(64, 1), nn.ReLU())

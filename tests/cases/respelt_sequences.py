@@ -69,6 +69,27 @@ def translating(shift, source=None):
     )
 
 
+def scoring_the_answer(model):
+    tokens = text(LENGTH + 1)
+    targets = tokens[:, 1:].masked_fill(torch.arange(LENGTH) < torch.randint(4, 12, (16, 1)), -1)
+    return with_adam(Case(model, tokens[:, :-1], targets, lambda s, t: F.cross_entropy(s[t >= 0], t[t >= 0])))
+
+
+def pooling(axis):
+    def forward(net, x):
+        rows = net.read(x).tanh()
+        return net.out((net.score(rows).softmax(axis) * rows).sum(1))
+
+    return on_digits(Net(forward, read=dense(8), score=nn.Linear(64, 1), out=head()), shape=(8, 8))
+
+
+def under_noam(factor, scale):
+    case = with_adam(on_next_token(GPT()), factor)
+    noam = lambda step: scale * min((step + 1) ** -0.5, (step + 1) * 400**-1.5)
+    case.model.scheduler = torch.optim.lr_scheduler.LambdaLR(case.optimizer, noam)
+    return case
+
+
 def checkpoint():
     return fit(nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), head()))
 
@@ -106,6 +127,36 @@ def encoder_given_a_next_token_head():
     sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 64}
     model = transformers.BertLMHeadModel(transformers.BertConfig(vocab_size=VOCABULARY, **sizes))
     return with_adam(Case(model, dict.fromkeys(("input_ids", "labels"), text())))
+
+
+@expect("future-leak")
+def no_mask_behind_a_zero_head():
+    model = attending(F.scaled_dot_product_attention)
+    nn.init.zeros_(model.out.weight)
+    return on_next_token(model)
+
+
+@expect("future-leak")
+def mean_over_the_row_behind_layer_scale():
+    gate = nn.Parameter(torch.full((32,), 1e-6))
+    return on_next_token(mixing(lambda net, x: x + net.gate * x.mean(1, keepdim=True), gate=gate))
+
+
+@expect("future-leak")
+def no_mask_where_the_loss_picks_its_positions():
+    return scoring_the_answer(attending(F.scaled_dot_product_attention))
+
+
+@expect("label-shift")
+def unshifted_targets_as_smoothed_probabilities():
+    tokens = text()
+    targets = 0.9 * F.one_hot(tokens, VOCABULARY) + 0.1 / VOCABULARY
+    return with_adam(Case(GPT(), tokens, targets.mT, lambda scores, t: F.cross_entropy(scores.mT, t)))
+
+
+@expect("attention-axis")
+def pooling_with_a_softmax_over_its_one_score():
+    return pooling(axis=-1)
 
 
 @expect("label-shift")
@@ -209,6 +260,11 @@ def warm_up_that_heads_for_a_rate_that_diverges():
 
 
 @expect("update-size")
+def noam_schedule_without_its_width():
+    return under_noam(20.0, 1.0)
+
+
+@expect("update-size")
 def fine_tuning_rate_for_a_fresh_network():
     return with_adam(on_digits(nn.Sequential(nn.Linear(64, 64), nn.ReLU(), head())), 1e-6)
 
@@ -239,6 +295,36 @@ def causal_einsum_with_an_added_mask():
 def one_sharp_attention_beside_two_usual_ones():
     parts = [by_einsum(scale=scale, mask=EARLIER) for scale in (0.25, 0.25, 3.0)]
     return shifting_in_the_loss(attending(lambda *qkv: sum(part(*qkv) for part in parts)))
+
+
+@sound
+def model_that_shifts_its_own_embeddings():
+    model = mixing(lambda net, x: net.conv(F.pad(x.mT, (3, -1))).mT.relu(), conv=nn.Conv1d(32, 32, 3))
+    case = on_next_token(model)
+    case.targets = case.inputs.clone()
+    return case
+
+
+@sound
+def causal_model_whose_loss_picks_its_positions():
+    return scoring_the_answer(GPT())
+
+
+@sound
+def pooling_with_a_softmax_over_the_rows():
+    return pooling(axis=1)
+
+
+@sound
+def noam_schedule_on_a_rate_of_one():
+    return under_noam(1.0, 0.05)
+
+
+@sound
+def adadelta_at_its_rate_of_one():
+    case = on_digits(nn.Sequential(dense(), nn.ReLU(), dense(), nn.ReLU(), head()))
+    case.optimizer = torch.optim.Adadelta(case.model.parameters())
+    return case
 
 
 @sound

@@ -352,3 +352,34 @@ def half_of_the_units_pruned():
     case = trained(on_digits(mlp(2, nn.ReLU)))
     prune.ln_structured(case.model[0], "weight", 0.5, 2, 0)
     return case
+
+
+@sound
+def sigmoid_before_noisy_targets_that_overshoot():
+    targets = torch.rand(64, 10) + 0.2 * torch.randn(64, 10)
+    return Case(nn.Sequential(mlp(1, nn.ReLU), nn.Sigmoid()), torch.randn(64, 64), targets, F.mse_loss)
+
+
+@sound
+def hinge_over_the_pairs_that_a_mask_picks():
+    def loss(scores, targets):
+        return torch.where(targets[:, None] > targets, (targets - scores).relu(), 0.0).mean()
+
+    model = nn.Sequential(dense(), nn.ReLU(), nn.Linear(64, 1))
+    return Case(model, torch.randn(64, 64), torch.randn(64), loss)
+
+
+@sound
+def coupling_flow_whose_last_weights_alone_are_zero():
+    def likelihood(steps, x):
+        volume = 0
+        for step in steps:
+            kept, moved = x.chunk(2, 1)
+            scale, shift = step(kept).tanh().chunk(2, 1)
+            x, volume = torch.cat([moved * scale.exp() + shift, kept], 1), volume + scale
+        return (x.square().sum(1, keepdim=True) / 2 - volume).mean()
+
+    steps = nn.ModuleList(nn.Sequential(nn.Linear(1, 64), nn.ReLU(), nn.Linear(64, 2)) for _ in range(6))
+    for step in steps:
+        nn.init.zeros_(step[2].weight)
+    return Case(steps, torch.randn(128, 2), step=likelihood)

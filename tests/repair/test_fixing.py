@@ -286,6 +286,21 @@ def test_the_schedule_and_the_clip_are_those_of_the_trials():
     assert trial.losses == pytest.approx([loss.item() for loss in losses], rel=1e-4)
 
 
+def test_a_clip_that_leaves_no_gradient_is_named():
+    repair = fix(mlp(2, nn.ReLU), clip=1e-9, steps=200)
+    assert not repair.learns and "clip= leaves only" in str(repair)
+
+
+def test_a_schedule_that_scales_a_rate_of_one_down_is_judged_by_its_peak():
+    noam = lambda step: 0.02 * min((step + 1) ** -0.5, (step + 1) * 20**-1.5)
+    repair = fix(
+        mlp(2, nn.ReLU),
+        optimizer=lambda parameters: torch.optim.Adam(parameters, 1.0),
+        schedule=lambda optimizer, _: torch.optim.lr_scheduler.LambdaLR(optimizer, noam),
+    )
+    assert repair.before.ok and repair.learns and not repair.changes
+
+
 def test_another_rate_scales_a_schedule_whose_peak_is_fixed():
     schedule = lambda optimizer, steps: torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-6, steps)
     repair = fix(mlp(2, nn.ReLU), schedule=schedule)

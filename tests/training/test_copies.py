@@ -47,3 +47,16 @@ def test_a_step_that_runs_the_original_is_refused_without_moving_its_statistics(
     with pytest.raises(DengeError, match="not the one outside"):
         require_independent_loss(model, BATCH, None, lambda _, batch: model(batch[0]).mean())
     assert not model.running_mean.any()
+
+
+def test_lambdas_hooks_and_patched_methods_of_a_copy_use_the_copy():
+    model = nn.Sequential(nn.Linear(3, 3))
+    model.seen, forward = {}, model.forward
+    model[0].register_forward_hook(lambda _, __, output: model.seen.update(last=output))
+    model.doubled = lambda x, layer=model[0]: 2 * layer(x)
+    model.forward = lambda x: forward(x) + model.doubled(x)
+    twin = copy_model(model)
+    twin(BATCH[0]).sum().backward()
+    assert (list(twin.seen), model.seen) == (["last"], {})
+    assert twin[0].bias.grad.tolist() == [12, 12, 12]
+    assert model[0].bias.grad is None

@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from cases.case import Net
 from population import digits
 from torch import nn
 from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR, ReduceLROnPlateau
@@ -89,6 +90,27 @@ def test_a_method_that_does_not_apply_is_left_out_with_the_reason():
     tuned = tune(model, [(tokens, numbers)], [(tokens[:9], numbers[:9])], loss=F.mse_loss)
     assert {name for trial in tuned.trials for name in trial.methods} <= {"schedule", "dropout", "averaging"}
     assert str(tuned).count("not one tensor of real numbers") == 2 and "not a cross-entropy" in str(tuned)
+
+
+@pytest.mark.parametrize("kind", ["sparse", "codes"])
+def test_noise_and_mixup_are_left_out_for_floats_that_cannot_be_blended(kind):
+    model, inputs = network(), X[:32].to_sparse()
+    if kind == "codes":
+        forward = lambda net, x: net.rest(x[:, 1:]) + net.table(x[:, 0].long())
+        model = Net(forward, rest=network(), table=nn.Embedding(10, 10))
+        inputs = torch.cat([Y[:32, None], X[:32]], 1)
+    assert (
+        str(tune(model, [(inputs, Y[:32])], [(inputs, Y[32:64])])).count("not one tensor of real numbers")
+        == 2
+    )
+
+
+def test_the_printed_loop_rescales_a_schedule_that_sets_its_own_peak():
+    model, schedule = network(), lambda optimizer, steps: OneCycleLR(optimizer, 0.001, steps)
+    problem = Problem(model, TRAIN, VALIDATION, F.cross_entropy, None, None, 5, 10, 3, schedule)
+    trial, trained = run_trial(problem, Settings(0.02, 0.5, {}), 0, lambda *_: False)
+    again = after_running(loop_for(problem, trial), model, schedule=schedule)
+    torch.testing.assert_close(again.state_dict(), trained.state_dict(), atol=1e-4, rtol=1e-3)
 
 
 def test_the_metric_is_minimised_in_place_of_the_loss():

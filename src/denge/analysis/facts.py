@@ -102,7 +102,9 @@ class Facts:
         if self.working or not 0 < path.start.level < math.inf:
             return None
         after_few_steps = self.measured.after_few_steps
-        silent = next((i for i, stage in enumerate(path.stages) if stage.signal.varying == 0), None)
+        # Rounding makes the bias of a zero layer seem to vary.
+        zeros = (s.signal.varying == 0 or (s.op.weights and not s.op.weights.rms) for s in path.stages)
+        silent = next((index for index, zero in enumerate(zeros) if zero), None)
         if silent is None or after_few_steps is None or self.trained:
             return path
         later = after_few_steps.by_key.get(path.end.op.key)

@@ -39,7 +39,8 @@ class StepSize:
 def step_size(facts: Facts) -> StepSize | None:
     run, groups = facts.forward, facts.groups
     learning = {name: p for name, p in run.parameters.items() if p.gradient and name in groups}
-    if not learning or facts.measured.origin or not run.loss_value > 0:
+    foreseeable = facts.measured.optimizer is not None and facts.measured.optimizer.foreseeable
+    if not (learning and foreseeable and run.loss_value > 0) or facts.measured.origin:
         return None
     updates: dict[str, tuple[Op, float]] = {}
     for op in run.layers:

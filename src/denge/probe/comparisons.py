@@ -9,11 +9,12 @@ from torch import Tensor
 
 from denge._torch_private import inside_transform
 from denge.probe.deferred import DeferredValues
-from denge.probe.measurements import Comparison, Op, Targets
+from denge.probe.measurements import Comparison, Kind, Op, Targets
 from denge.probe.source import calling_line
 from denge.probe.statistics import MOST_VALUES, measurable, norm_of, widened
 
 MOST_TARGETS = 2**14
+_RANGES = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0), "relu": (0.0, math.inf)}
 
 
 def measure_comparison(deferred: DeferredValues, op: Op, prediction: Any, target: Any) -> None:
@@ -36,8 +37,22 @@ def measure_comparison(deferred: DeferredValues, op: Op, prediction: Any, target
 
     if not classes:
         deferred.later(read_sizes, norm_of(prediction), norm_of(wanted), *wanted.aminmax())
+        _measure_reach(deferred, op, comparison, wanted)
     if target.dim() in ((1,) if classes else (1, 2)) and target.numel() <= MOST_TARGETS:
         deferred.later(read_targets, wanted.clone())
+
+
+def _measure_reach(deferred: DeferredValues, op: Op, comparison: Comparison, targets: Tensor) -> None:
+    last = next((parent for parent in op.signals if parent.requires_grad), op)
+    while last.kind is Kind.RESHAPE and last.signals:
+        last = last.signals[0]
+
+    def read(error: float, variance: float) -> None:
+        comparison.bounded_by, comparison.unavoidable = last, error / variance if variance else 0.0
+
+    if last.function in _RANGES:
+        outside = targets - targets.clamp(*_RANGES[last.function])
+        deferred.later(read, outside.square().mean(), targets.var(correction=0))
 
 
 def measure_score_range(deferred: DeferredValues, op: Op, scores: Any) -> None:

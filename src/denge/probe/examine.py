@@ -72,8 +72,8 @@ def examine(
         if measured.origin:
             return measured
         measured = _with_experiments(sandbox, measured)
-        if optimizer and needs_steps and needs_steps(measured):
-            return replace(measured, real_steps=take_real_steps(sandbox, optimizer))
+        if optimizer and measured.optimizer and needs_steps and needs_steps(measured):
+            return replace(measured, real_steps=take_real_steps(sandbox, optimizer, measured.optimizer))
         return measured
 
 

@@ -141,6 +141,10 @@ class Comparison:
     target_rms: float = 0.0  # this and the range are zero for class numbers
     target_range: tuple[float, float] = (0.0, 0.0)
     targets: Targets | None = None
+    # Where the prediction comes from a bounded activation: that, and the error which no output can avoid as
+    # a share of the targets' variance.
+    bounded_by: "Op | None" = field(default=None, repr=False)
+    unavoidable: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -321,6 +325,7 @@ class OptimizerSettings:
     adaptive: bool  # scales each step by the gradient's own size, as Adam does
     groups: tuple[Group, ...]
     foreign_tensors: int  # tensors it holds that are not the model's
+    foreseeable: bool = True  # the size of its steps follows from its rate as SGD's or Adam's does
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,16 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+from torch import nn, optim
 from torch.optim import Optimizer
 
 from denge.probe.measurements import Group, OptimizerSettings
-from denge.training.optimizers import chosen_rate, require_optimizer, warms_up
+from denge.training.optimizers import peak_rates, require_optimizer
 
 # Settings that only an optimiser which normalises its steps has: Adam and kin, RMSprop, Adagrad, Muon.
 _ADAPTIVE_SETTINGS = ("betas", "eps", "etas", "history_size")
 # Muon, PyTorch's Adafactor and Transformers' Adafactor.
 _ALWAYS_DECOUPLED_SETTINGS = ("ns_steps", "beta2_decay", "relative_step")
+# Adadelta, Adafactor, Muon, LARS and others mean something else by their rate.
+_LIKE_SGD_OR_ADAM = (
+    optim.SGD,
+    optim.Adam,
+    optim.Adamax,
+    optim.NAdam,
+    optim.RAdam,
+    optim.RMSprop,
+    optim.Adagrad,
+)
 
 
 def resolve_optimizer(optimizer: Any, model: nn.Module) -> Optimizer | None:
@@ -25,20 +35,22 @@ def read_optimizer(optimizer: Optimizer, parameters: Mapping[str, nn.Parameter])
     names = {id(parameter): name for name, parameter in parameters.items()}
     held = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     adaptive = any(setting in optimizer.param_groups[0] for setting in _ADAPTIVE_SETTINGS)
-    groups = tuple(_read_group(group, names, optimizer) for group in optimizer.param_groups)
+    peaks = zip(optimizer.param_groups, peak_rates(optimizer), strict=True)
+    groups = tuple(_read_group(group, peak, names, optimizer) for group, peak in peaks)
     foreign_tensors = sum(id(parameter) not in names for parameter in held)
-    return OptimizerSettings(type(optimizer).__name__, adaptive, groups, foreign_tensors)
+    foreseeable = isinstance(optimizer, _LIKE_SGD_OR_ADAM)
+    return OptimizerSettings(type(optimizer).__name__, adaptive, groups, foreign_tensors, foreseeable)
 
 
-def _read_group(group: dict[str, Any], names: dict[int, str], optimizer: Optimizer) -> Group:
+def _read_group(group: dict[str, Any], peak: float, names: dict[int, str], optimizer: Optimizer) -> Group:
     # Optimisers from outside PyTorch have no flag, and those with moments nearly all decouple their decay.
     third_party = not type(optimizer).__module__.startswith("torch.") and "betas" in group
     decoupled = third_party or any(setting in group for setting in _ALWAYS_DECOUPLED_SETTINGS)
     return Group(
         parameters=frozenset(names[id(p)] for p in group["params"] if id(p) in names),
-        learning_rate=float(chosen_rate(group) or 0.0),
+        learning_rate=peak,
         momentum=float(group.get("momentum") or 0.0),
         weight_decay=float(group.get("weight_decay") or 0.0),
         decoupled=bool(group.get("decoupled_weight_decay", decoupled)),
-        warms_up=warms_up(group),
+        warms_up="initial_lr" in group and bool(group["lr"] < peak),
     )

@@ -100,6 +100,7 @@ def fix(
     replaced = {change.where for change in best.changes if not change._statistics_only}
     decay = f"the optimiser's weight_decay={settings.decay:g} in place of weight_decay={own.decay:g}"
     edits = [Change("", decay)] if settings.decay != own.decay else []
+    gradient = math.hypot(*(each.gradient or 0.0 for each in best.facts.forward.parameters.values()))
     return Repair(
         model=best.model,
         changes=Changes(best.changes + edits),
@@ -115,4 +116,5 @@ def fix(
         _one_batch=len(sample) < FEWEST_BATCHES,
         _guessing=comparison.scorer.guessing if math.isfinite(comparison.scorer.guessing) else None,
         _large_targets=repairs.large_targets is not None,
+        _clipped_to=clip / gradient if clip and best.facts.plain_sgd and 0 < gradient < math.inf else 1.0,
     )

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_NAMED = 6
+HARD_CLIP = 0.01
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +37,7 @@ class Repair:
     _one_batch: bool  # or too few to hold any out
     _guessing: float | None
     _large_targets: bool = False
+    _clipped_to: float = 1.0  # the share of the gradient's norm that clip= leaves, under SGD
 
     @property
     def weight_decay(self) -> float:
@@ -130,7 +132,11 @@ class Repair:
             [] if self._guessing is None else [f"Without learning, the loss is about {self._guessing:.3g}."]
         )
         own = self.trials[0].learning_rate
-        if not self.learns:
+        if not self.learns and self._clipped_to < HARD_CLIP:
+            remarks.append(
+                f"clip= leaves only {self._clipped_to:.1g} of the gradient. Raise it; 1.0 is common."
+            )
+        elif not self.learns:
             remarks.append("Check that the targets belong to the inputs, or raise steps= for a slow task.")
         elif self.learning_rate != own:
             remarks.append(f"Use a learning rate of {self.learning_rate:g} in place of {own:g}.")

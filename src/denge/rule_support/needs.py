@@ -10,6 +10,13 @@ def optimizer(facts: Facts) -> str | None:
     return None if facts.measured.optimizer else "there is no optimiser to read"
 
 
+def foreseeable_steps(facts: Facts) -> str | None:
+    settings = facts.measured.optimizer
+    if settings is None or settings.foreseeable:
+        return optimizer(facts)
+    return f"only a run shows how large the steps of {settings.name} are"
+
+
 def no_run(facts: Facts) -> str | None:
     return None if facts.measured.before_a_run else "the run shows this"
 

@@ -1,7 +1,10 @@
 """Copies of a model to train on, and the guard that keeps training away from the original."""
 
 import copy
-from typing import TypeVar
+from contextlib import suppress
+from functools import update_wrapper
+from types import CellType, FunctionType, MethodType
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,23 +16,51 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def copy_model(model: Model) -> Model:
-    """A deep copy, with tied weights still tied."""
+    """A deep copy, with tied weights still tied, and its lambdas and hooks referring to the copy."""
     if not isinstance(model, nn.Module):
         raise DengeError(f"The model is a {type(model).__name__}. Pass an instance of torch.nn.Module.")
-    stand_ins = {
+    copies: dict[int, Any] = {
         id(tensor): stand_in
         for module in model.modules()
         for tensor in tensors_in(vars(module))
         if (stand_in := _copy_by_hand(tensor)) is not None
     }
     try:
-        return copy.deepcopy(model, stand_ins)
+        twin = copy.deepcopy(model, copies)
     except Exception as error:
         raise DengeError(
             f"The model cannot be copied, and denge trains only copies ({type(error).__name__}: {error}). "
             "Take open files, locks and the like off the model, or give the module that holds one a "
             "__deepcopy__ method."
         ) from error
+    for module in twin.modules():
+        for table in (vars(module), *(value for value in vars(module).values() if isinstance(value, dict))):
+            for key in [key for key, value in table.items() if isinstance(value, FunctionType)]:
+                table[key] = _rebound(table[key], copies)
+    return twin
+
+
+def _rebound(value: Any, copies: dict[int, Any]) -> Any:
+    """The copy's counterpart of a value. `deepcopy` shares functions, and so all that they close over."""
+    if id(value) in copies:
+        return copies[id(value)]
+    if isinstance(value, MethodType) and id(value.__self__) in copies:
+        return MethodType(value.__func__, copies[id(value.__self__)])
+    if not isinstance(value, FunctionType):
+        return value
+    copies[id(value)] = value  # it may close over itself
+    cells = list(value.__closure__ or ())
+    for index, cell in enumerate(cells):
+        with suppress(ValueError):  # not yet assigned
+            if (new := _rebound(cell.cell_contents, copies)) is not cell.cell_contents:
+                cells[index] = CellType(new)
+    defaults = tuple(_rebound(default, copies) for default in value.__defaults__ or ())
+    old = (*(value.__closure__ or ()), *(value.__defaults__ or ()))
+    if any(new is not part for new, part in zip((*cells, *defaults), old, strict=True)):
+        twin = FunctionType(value.__code__, value.__globals__, None, defaults, tuple(cells))
+        twin.__kwdefaults__ = value.__kwdefaults__
+        copies[id(value)] = update_wrapper(twin, value)
+    return copies[id(value)]
 
 
 def _copy_by_hand(tensor: Tensor) -> Tensor | None:
@@ -56,5 +87,5 @@ def require_independent(model: nn.Module, leaves: list[Tensor], step: Step | Non
         )
         raise DengeError(
             f"The loss reaches the original model's parameter {name!r}, but a copy is trained. {remedy} "
-            "A lambda or a hook stored on the model that refers to the model has the same effect."
+            "A function stored on the model must not reach it through a global name either."
         )

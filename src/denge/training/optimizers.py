@@ -1,16 +1,21 @@
 """The optimiser for a copy of a model."""
 
 import copy
+import gc
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from torch import nn
 from torch.optim import Adam, Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
 from denge._errors import DengeError
 
 OptimizerSpec = Optimizer | Callable[[Any], Optimizer] | None
+# A rate above this under a warm-up may be a mere factor, as the 1 or the 1/√width of the Noam schedule is.
+MAYBE_A_FACTOR = 0.01
 
 
 def optimizer_for(model_copy: nn.Module, original: nn.Module, optimizer: OptimizerSpec) -> Optimizer:
@@ -52,9 +57,26 @@ def chosen_rate(group: dict[str, Any]) -> Any:
     return group.get("max_lr", group["initial_lr"]) if "initial_lr" in group else group.get("lr")
 
 
-def warms_up(group: dict[str, Any]) -> bool:
-    """Whether a scheduler holds the group's rate below the chosen one."""
-    return "initial_lr" in group and bool(group["lr"] < chosen_rate(group))
+def peak_rates(optimizer: Optimizer) -> list[float]:
+    """The rate that each group's schedule is heading for. Zero where the optimiser sets its own."""
+    groups = optimizer.param_groups
+    rates = [float(chosen_rate(group) or 0.0) for group in groups]
+    open_ended = ("initial_lr" in group and "max_lr" not in group for group in groups)
+    if max(rates) > MAYBE_A_FACTOR and all(open_ended):
+        # An optimiser holds no reference to its scheduler.
+        for found in gc.get_objects():
+            if issubclass(type(found), LambdaLR) and getattr(found, "optimizer", None) is optimizer:
+                return [rate * _highest(each) for rate, each in zip(rates, found.lr_lambdas, strict=True)]
+    return rates
+
+
+def _highest(factor: Callable[[int], float]) -> float:
+    """A schedule's first peak. What it gives past the end of the run means nothing."""
+    highest, step = 0.0, 0
+    with suppress(Exception):
+        while step < 10**6 and (value := float(factor(step))) >= highest:
+            highest, step = value, step + 1 + step // 20
+    return 1.0 if 0.9 < highest < 1 or not highest else highest  # the steps above may pass over a peak of 1
 
 
 def require_optimizer(given: object) -> Optimizer:

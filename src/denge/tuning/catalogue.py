@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from denge._batches import Loss, Step, call_model, destination, inputs_and_targets, own_copy
 from denge._errors import DengeError, did_you_mean
@@ -48,13 +49,44 @@ def example_of(
             )
     inputs, targets = inputs_and_targets(copy, own_copy(batch, destination(copy, batch)), loss, step)
     with torch.enable_grad():
-        output = step(copy, inputs) if step else call_model(copy, own_copy(inputs, None))
+        given = own_copy(inputs, None)
+        with _RealInputs(given) as watched:
+            output = step(copy, given) if step else call_model(copy, given)
         cross_entropy = loss is not None and _is_cross_entropy(loss, output, targets)
     later = tuple(path for path, dense in list(ran.items())[1:] if dense)
     has_dropout = next(dropout_layers(model), None) is not None
     return Example(
-        model, inputs, targets, loss is not None, cross_entropy, later, has_dropout, scheduled, batches
+        model,
+        inputs,
+        targets,
+        watched.real,
+        loss is not None,
+        cross_entropy,
+        later,
+        has_dropout,
+        scheduled,
+        batches,
     )
+
+
+class _RealInputs(TorchFunctionMode):
+    """Sees whether a part of the inputs is turned into whole numbers, as a column of category codes is."""
+
+    def __init__(self, inputs: Any) -> None:
+        self._memory = _memory_of_floats(inputs)
+        self.real = self._memory is not None and inputs.dim() > 1
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        if self.real and args and isinstance(result, Tensor) and result.dtype in (torch.int32, torch.int64):
+            converts = function.__name__ in ("long", "int", "to", "type")
+            self.real = not (converts and _memory_of_floats(args[0]) == self._memory)
+        return result
+
+
+def _memory_of_floats(value: Any) -> int | None:
+    dense = isinstance(value, Tensor) and value.layout is torch.strided and not value.is_nested
+    return value.untyped_storage().data_ptr() if dense and value.is_floating_point() else None
 
 
 def _is_cross_entropy(loss: Loss, output: Any, targets: Any) -> bool:

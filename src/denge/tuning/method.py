@@ -19,6 +19,7 @@ class Example:
     model: nn.Module
     inputs: Any
     targets: Any
+    real_inputs: bool  # one dense tensor of floats, none of which the model turns into an index
     has_loss: bool  # loss(output, targets) is known apart from the model
     cross_entropy: bool  # and is that of class numbers
     later_layers: tuple[str, ...]  # the dense layers that run after a first layer, in that order
@@ -67,5 +68,4 @@ class Method:
 def needs_numbers(example: Example) -> str | None:
     if not example.has_loss:
         return "it needs loss=, apart from the model"
-    numbers = isinstance(example.inputs, Tensor) and example.inputs.is_floating_point()
-    return None if numbers and example.inputs.dim() > 1 else "the inputs are not one tensor of real numbers"
+    return None if example.real_inputs else "the inputs are not one tensor of real numbers"

@@ -1,6 +1,7 @@
 """A short training loop in plain PyTorch that repeats a trial."""
 
 import inspect
+import math
 from itertools import chain
 
 from torch.optim import Adam, AdamW, Optimizer
@@ -8,8 +9,9 @@ from torch.optim import Adam, AdamW, Optimizer
 from denge.rule_support.advice import path_list
 from denge.training.copies import copy_model
 from denge.training.optimizers import optimizer_for
+from denge.training.stepper import Stepper
 from denge.tuning.catalogue import METHODS
-from denge.tuning.settings import dropout_layers
+from denge.tuning.settings import apply, dropout_layers
 from denge.tuning.trial import Problem, Trial
 
 
@@ -25,7 +27,6 @@ def loop_for(problem: Problem, trial: Trial) -> str:
     setup = [*_dropout_rates(problem, trial), *optimizer, *chain(*(part.setup for part in parts))]
     if problem.schedule is not None:
         setup.append(f"scheduler = schedule(optimizer, {problem.epochs} * len(train))")
-        setup += [f"# Give it a peak rate of {trial.learning_rate:g}, if it sets its own."]
     if problem.loss is not None:
         batch, forward = "inputs, targets", ["output = model(inputs)", "value = loss(output, targets)"]
     else:
@@ -41,6 +42,8 @@ def loop_for(problem: Problem, trial: Trial) -> str:
         "value.backward()",
         *([f"torch.nn.utils.clip_grad_norm_(model.parameters(), {problem.clip:g})"] if problem.clip else []),
     ]
+    scaling, scaling_back = _rescaling(problem, trial)
+    body += scaling
     if trial.weight_decay and not decays_itself:
         setup.append('weights = denge.decay_groups(model, 0)[0]["params"]')
         body += [
@@ -49,6 +52,7 @@ def loop_for(problem: Problem, trial: Trial) -> str:
         ]
     body += [
         "optimizer.step()",
+        *scaling_back,
         *["scheduler.step()"] * scheduled,
         *chain(*(part.after_step for part in parts)),
     ]
@@ -64,6 +68,18 @@ def loop_for(problem: Problem, trial: Trial) -> str:
             *chain(*(part.ending for part in parts)),
         ]
     )
+
+
+def _rescaling(problem: Problem, trial: Trial) -> tuple[list[str], list[str]]:
+    """The lines before and after a step that give it the trial's rate, where a schedule sets its own peak."""
+    optimizer = optimizer_for(model := copy_model(problem.model), problem.model, problem.optimizer)
+    apply(trial, model, optimizer)
+    peak = max(Stepper(optimizer, problem.schedule, problem.epochs * problem.batches).peak_rates)
+    if math.isclose(peak, trial.learning_rate):
+        return [], []
+    each, factor = "for group in optimizer.param_groups:", f"{trial.learning_rate:g} / {peak:g}"
+    hint = f"  # or give the schedule a peak of {trial.learning_rate:g}"
+    return [each + hint, f'    group["lr"] *= {factor}'], [each, f'    group["lr"] /= {factor}']
 
 
 def _dropout_rates(problem: Problem, trial: Trial) -> list[str]:

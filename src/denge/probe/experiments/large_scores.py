@@ -1,4 +1,4 @@
-"""Makes the last layer's outputs large, to see whether they are squashed on their way to the loss."""
+"""Makes the last layers' outputs large, to see whether they are squashed on their way to the loss."""
 
 from contextlib import suppress
 from typing import Any
@@ -31,7 +31,9 @@ class _LargeScores(Tracer):
         result = call.run()
         if op.key in self._layers and isinstance(result, Tensor):
             # In each row a few are far above the rest, so that a softmax reaches 1 as well.
-            ahead = torch.rand(result.shape, device=result.device) < 1 / max(result.shape[-1], 2)
+            # They are the same few in each layer, so that an ensemble's mean does too.
+            draws = torch.rand(result.shape, generator=torch.Generator().manual_seed(0), device="cpu")
+            ahead = draws.to(result.device) < 1 / max(result.shape[-1], 2)
             return result + (LARGE * (2 * ahead - 1) - result.detach()).to(result.dtype)
         return result
 
@@ -39,15 +41,15 @@ class _LargeScores(Tracer):
 def find_squashed_scores(sandbox: Sandbox, first: Pass) -> tuple[Op, ...]:
     """Return the operations that take raw scores, but get values from 0 to 1 however large those are."""
     suspects = {
-        op: layer
+        op: layers
         for op in first.ops
         if _from_zero_to_one(op) and op not in first.hidden and op in first.reaches_loss
-        if (layer := _last_layer(op)) and layer not in op.signals
+        if (layers := _last_layers(op)) and layers.isdisjoint(op.signals)
     }
     if not suspects:
         return ()
     sandbox.reset()
-    tracer = _LargeScores(sandbox.task.model, {layer.key for layer in suspects.values()})
+    tracer = _LargeScores(sandbox.task.model, {layer.key for layers in suspects.values() for layer in layers})
     with suppress(DengeError):  # a loss may refuse such scores
         sandbox.loss(tracer)
     tracer.deferred.fetch()
@@ -59,6 +61,6 @@ def _from_zero_to_one(op: Op, reaching: float = 0.0) -> bool:
     return op.score_range is not None and op.score_range[0] >= 0 and reaching < op.score_range[1] <= 1.001
 
 
-def _last_layer(op: Op) -> Op | None:
-    layers = (before for before in ancestors(op.signals[:1]) if before.weights is not None)
-    return max(layers, key=lambda layer: layer.index, default=None)
+def _last_layers(op: Op) -> set[Op]:
+    layers = {before for before in ancestors(op.signals[:1]) if before.weights is not None}
+    return layers - ancestors([parent for layer in layers for parent in layer.signals])

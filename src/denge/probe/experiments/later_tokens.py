@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ MATCHED = 0.99  # a masked or noised input still equals about 0.9 of its targets
 LONGEST_TRIM = 2  # positions at the end of a row that the loss may leave out
 WATCHED = 8  # predictions, just before the first token that is changed
 ROUNDING = 1e-4  # of the predictions' size: shapes inside a mixture of experts change with the tokens
+FAINT_GAIN, FAINT_FACTOR = 0.01, 0.1  # of a matrix, and of a scale or a gate: these would hide a leak
 Key = tuple[str, str, int]
 
 
@@ -51,6 +53,7 @@ class _TokenPass(Tracer):
         self.alignments: list[_Alignment] = []
         self.predictions: dict[_Alignment, Tensor] = {}
         self.early_sums: dict[Key, Tensor] = {}
+        self.selections: list[Tensor] = []  # masks that picked some positions out
         self.change, self.half = change, False
         self.cut, self.length = (locate.cut, locate.length) if locate else (0, 0)
 
@@ -60,6 +63,8 @@ class _TokenPass(Tracer):
             self._note_tokens(call, op)
         elif _scores_tokens(op):
             self._note_loss(call, op)
+        elif op.name == "getitem" and isinstance(mask := call.args[1], Tensor) and mask.dtype is torch.bool:
+            self.selections.append(mask)
         result = call.run()
         output = next(tensors_in(result), None) if self.length and op.kind is not Kind.RESHAPE else None
         if output is not None and op.from_input and measurable(output) and self.length in output.shape:
@@ -81,15 +86,19 @@ class _TokenPass(Tracer):
     def _note_loss(self, call: Call, op: Op) -> None:
         scores = call.argument(0, "input")
         targets = call.argument(2, "index") if op.name == "gather" else call.argument(1, "target")
-        if targets.is_floating_point() or not measurable(scores) or scores.dim() < 2:
+        if not measurable(scores) or scores.dim() < 2:
             return
+        targets = (targets.argmax(1) if targets.is_floating_point() else targets).flatten()
         scores = scores.detach() if op.name == "gather" else scores.detach().movedim(1, -1)
-        if math.prod(scores.shape[:-1]) != targets.numel():
+        if math.prod(scores.shape[:-1]) != len(targets) or not len(targets):
             return
         self.half |= scores.element_size() == 2
         if self.change is None:
             ignored = call.kwargs.get("ignore_index", -100)
-            self.alignments += _align(op.key, targets.cpu().flatten(), ignored, self.tokens)
+            masks = (mask.cpu().flatten() for mask in reversed(self.selections))
+            everything = torch.ones(len(targets), dtype=torch.bool, device="cpu")
+            kept = next((mask for mask in masks if mask.sum() == len(targets)), everything)
+            self.alignments += _align(op.key, targets.cpu(), kept, ignored, self.tokens)
         for alignment in [self.change] if self.change else self.alignments:
             if alignment.loss == op.key:
                 places = torch.unravel_index(alignment.watched, scores.shape[:-1])
@@ -99,28 +108,37 @@ class _TokenPass(Tracer):
 def find_token_targets(sandbox: Sandbox, first: Pass) -> TokenTargets | str | None:
     """Return `None` where the targets are not the input's own tokens, or the reason why that is not known."""
     sizes = [op.signals[0].shape for op in first.ops if _looks_up(op) and len(op.signals[0].shape) == 2]
-    losses = [op for op in first.ops if _scores_tokens(op)]
-    counts = {math.prod(op.comparison.target_shape if op.comparison else op.shape) for op in losses}
-    if not any(_length_scored(size, axis, count) for size in sizes for axis in (1, 0) for count in counts):
+    counts = {_predictions_scored(op) for op in first.ops if _scores_tokens(op)}
+    if not any(min(size) < count <= math.prod(size) for size in sizes for count in counts):
         return None
+    run = partial(_run, sandbox, _faint_parameters(first))
     try:
-        before = _run(sandbox, _TokenPass(sandbox.task.model))
+        before = run()
         if not before.alignments:
             return None
         alignment = min(before.alignments, key=lambda each: OFFSETS.index(each.offset))
         # Targets that equal the tokens do so along either axis, so either may be time.
         alike = (a for a in before.alignments if (a.loss, a.offset) == (alignment.loss, alignment.offset))
-        moved = next(filter(None, (_moved(sandbox, before, each) for each in alike)), 0.0)
-        mixer = _locate(sandbox, alignment) if moved and alignment.offset == 1 else None
+        moved = next(filter(None, (_moved(run, before, each) for each in alike)), 0.0)
+        if alignment.offset != 1 and not moved and not _reads_own_token(run, before, alignment):
+            return None
+        mixer = _locate(run, alignment) if moved and alignment.offset == 1 else None
     except DengeError as error:
         return f"in eval mode, the model raised {error.__cause__!r}"
     loss = first.by_key.get(alignment.loss) or before.ops[-1]
     return TokenTargets(alignment.offset, loss, moved, mixer and first.by_key.get(mixer.key, mixer))
 
 
-def _moved(sandbox: Sandbox, before: _TokenPass, alignment: _Alignment) -> float:
+def _reads_own_token(run: Callable[..., _TokenPass], before: _TokenPass, alignment: _Alignment) -> bool:
+    """Whether a prediction depends on the token at its own position. Some models shift their input inside."""
+    earlier = replace(alignment, cut=alignment.cut - 1)
+    before.predictions[earlier] = before.predictions[alignment]
+    return bool(_moved(run, before, earlier))
+
+
+def _moved(run: Callable[..., _TokenPass], before: _TokenPass, alignment: _Alignment) -> float:
     old = before.predictions[alignment]
-    new = _run(sandbox, _TokenPass(sandbox.task.model, alignment)).predictions.get(alignment, old)
+    new = run(alignment).predictions.get(alignment, old)
     moved = float((new - old).norm() / (old - old.mean()).norm().clamp(min=1e-30))
     # A leak has to be well above rounding, and causality well below it.
     limit = ROUNDING / 100 if alignment.offset != 1 else ROUNDING * (100 if before.half else 1)
@@ -136,10 +154,37 @@ def _scores_tokens(op: Op) -> bool:
     return op.from_input and (op.name in ("cross_entropy", "nll_loss") or by_hand)
 
 
-def _run(sandbox: Sandbox, tracer: _TokenPass) -> _TokenPass:
+def _predictions_scored(loss: Op) -> int:
+    shape = loss.comparison.prediction_shape if loss.comparison else ()
+    return math.prod(shape[:1] + shape[2:] if shape else loss.shape)
+
+
+def _faint_parameters(first: Pass) -> dict[str, float]:
+    """The weights, scales and gates that start near zero, each with a size that training may give it."""
+    sizes = {
+        name: 0.5
+        for op in first.ops
+        if op.from_input and (op.name == "mul" or op.norm)
+        for name in ({op.norm.scale} if op.norm else set().union(*(p.made_from for p in op.parents)))
+        if name and first.parameters[name].rms < FAINT_FACTOR
+    }
+    matrices = (op.weights for op in first.layers if op.weights)
+    sizes |= {each.parameter: each.fan_in**-0.5 for each in matrices if each.gain < FAINT_GAIN}
+    return {name: size for name, size in sizes.items() if first.parameters[name].trainable}
+
+
+def _run(
+    sandbox: Sandbox,
+    faint: dict[str, float],
+    change: _Alignment | None = None,
+    locate: _Alignment | None = None,
+) -> _TokenPass:
+    tracer = _TokenPass(sandbox.task.model, change, locate)
     # In eval mode, since a batch norm's statistics give away next to nothing, and only while training.
     sandbox.reset(training=False)
     with seeded(sandbox.task.seed), torch.set_grad_enabled(sandbox.differentiates):
+        for name in sorted(faint):
+            tracer.parameters[name].data.normal_(std=faint[name])
         sandbox.loss(tracer)
     return tracer
 
@@ -150,8 +195,12 @@ def _length_scored(shape: tuple[int, ...], time_axis: int, targets: int) -> int:
     return length if not rest and length > 2 and 0 <= shape[time_axis] - length <= LONGEST_TRIM else 0
 
 
-def _align(loss: Key, targets: Tensor, ignored: int, lookups: dict[Key, Tensor]) -> Iterator[_Alignment]:
-    places = torch.arange(len(targets), device="cpu")
+def _align(
+    loss: Key, targets: Tensor, kept: Tensor, ignored: int, lookups: dict[Key, Tensor]
+) -> Iterator[_Alignment]:
+    """`kept` marks the positions that have a target, among all of them."""
+    places, ranks = torch.arange(len(kept), device="cpu"), kept.cumsum(0) - 1
+    targets = targets[ranks].where(kept, ignored)
     for offset, axis in itertools.product(OFFSETS, (1, 0)):
         grids = {
             key: grid
@@ -166,7 +215,7 @@ def _align(loss: Key, targets: Tensor, ignored: int, lookups: dict[Key, Tensor])
             # An even position, so that the cut falls inside any block of two, four or more tokens.
             early = positions[: (len(positions) + 1) // 2]
             last = max(early, key=lambda position: (position % 2 == 0, position))
-            watched = grid[row, [position for position in early if position <= last][-WATCHED:]]
+            watched = ranks[grid[row, [position for position in early if position <= last][-WATCHED:]]]
             yield _Alignment(
                 offset, loss, list(grids), axis, watched, row, last + 1, lookups[key].shape[axis]
             )
@@ -189,9 +238,9 @@ def _matches(targets: Tensor, ignored: int, tokens: Tensor, offset: int) -> bool
     return enough and float((ours == theirs)[telling].float().mean()) >= MATCHED
 
 
-def _locate(sandbox: Sandbox, alignment: _Alignment) -> Op | None:
+def _locate(run: Callable[..., _TokenPass], alignment: _Alignment) -> Op | None:
     """The first operation at which the positions before the cut move."""
-    passes = [_run(sandbox, _TokenPass(sandbox.task.model, each, alignment)) for each in (None, alignment)]
+    passes = [run(each, alignment) for each in (None, alignment)]
     before, after = (tracer.early_sums for tracer in passes)
     moved = (key for key in before if key in after and not torch.equal(before[key], after[key]))
     key = next(moved, None)

@@ -4,19 +4,19 @@ import math
 
 import torch
 from torch import nn
-from torch.optim import LBFGS, Optimizer
+from torch.optim import Optimizer
 
-from denge.probe.measurements import RealSteps
+from denge.probe.measurements import OptimizerSettings, RealSteps
 from denge.probe.recorder import Recorder
 from denge.probe.sandbox import Sandbox
 from denge.probe.tracer import ModuleTracer
-from denge.training.optimizers import fresh_settings, warms_up, with_groups
+from denge.training.optimizers import fresh_settings, with_groups
 from denge.training.seeding import seeded
 
 STEPS = 12
 
 
-def take_real_steps(sandbox: Sandbox, optimizer: Optimizer) -> RealSteps | None:
+def take_real_steps(sandbox: Sandbox, optimizer: Optimizer, settings: OptimizerSettings) -> RealSteps | None:
     """Step at the rate that a schedule is heading for. `None` if this optimiser cannot be tried."""
     sandbox.reset()
     model = sandbox.task.model
@@ -24,17 +24,15 @@ def take_real_steps(sandbox: Sandbox, optimizer: Optimizer) -> RealSteps | None:
     # Aliases of the weights' memory, so that a graph that the caller holds keeps its version counters.
     aliases = {name: nn.Parameter(parameter.data) for parameter, name in named.items()}
     groups = [
-        dict(fresh_settings(group), params=[aliases[named[p]] for p in group["params"] if p in named])
-        for group in optimizer.param_groups
+        fresh_settings(group)
+        | {"lr": read.learning_rate, "params": [aliases[named[p]] for p in group["params"] if p in named]}
+        for group, read in zip(optimizer.param_groups, settings.groups, strict=False)
     ]
-    if isinstance(optimizer, LBFGS) or not all(group.get("lr") for group in groups):
-        return None
+    ramp = any(group.warms_up for group in settings.groups)
     try:
         with seeded(sandbox.task.seed):
-            return _train(
-                sandbox, with_groups(optimizer, groups), aliases, any(map(warms_up, optimizer.param_groups))
-            )
-    except Exception:  # an optimiser that needs a closure, a loss that refuses NaN, or too little memory
+            return _train(sandbox, with_groups(optimizer, groups), aliases, ramp)
+    except Exception:  # a loss that refuses NaN, or too little memory
         return None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
+from denge.analysis.graph import behind
 from denge.probe import operations
 from denge.probe.measurements import Kind, Op, Pass
 from denge.rule_support.advice import line_to_change
@@ -14,6 +15,16 @@ from denge.rule_support.rule import Claim, Rule
 def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     for op in run.ops:
+        if _is_lone_score(op) and op in run.hidden and op in run.reaches_loss:
+            yield RULE.claim(
+                "warning",
+                op,
+                f"These scores have shape {op.shape}, and the softmax runs over an axis of length one. So "
+                "every weight is 1, and the layer that scores the positions can never learn.",
+                "Take the softmax over the positions:\n    weights = scores.softmax(dim=-2)"
+                + line_to_change(op),
+                {"softmax_axis": len(op.shape) - 1, "key_axis": len(op.shape) - 2},
+            )
         seen = op.attention
         if seen is None or seen.softmax_axis == seen.key_axis or op not in run.reaches_loss:
             continue
@@ -31,6 +42,19 @@ def find(facts: Facts) -> Iterator[Claim]:
             "    weights = scores.softmax(dim=-1)" + line_to_change(seen.softmax),
             {"softmax_axis": seen.softmax_axis, "key_axis": seen.key_axis, "sum_error": seen.sum_error},
         )
+
+
+def _is_lone_score(op: Op) -> bool:
+    """Whether a layer gives one score for each of several positions, and each has a softmax to itself."""
+    if op.name != "softmax" or op.signal is None or op.signal.std or not op.signals:
+        return False
+    layer = behind(op.signals[0], (Kind.RESHAPE, Kind.ACTIVATION, Kind.AFFINE)).weights
+    return (
+        layer is not None
+        and layer.units == 1
+        and len(op.shape) > 2
+        and op.shape[-2] > op.shape[-1] == 1 == op.signal.rms
+    )
 
 
 def _renormalised(run: Pass, op: Op) -> bool:

@@ -42,11 +42,11 @@ RULE = Rule(
     summary="Next-token labels are not shifted, or are shifted twice.",
     explanation="The rule compares the targets that reach the loss with the tokens that reach the embedding. "
     "Unshifted labels give a loss that falls to zero and a model that repeats itself. An autoencoder, a "
-    "denoiser, and further heads beside one for the next token pass.",
+    "denoiser, a model that shifts its own input, and further heads beside one for the next token pass.",
     wrong=token_example(targets="tokens[:, :-1]"),
     right=token_example(),
     find=find,
     needs=(needs.loss, needs.finite_values, needs.token_pass),
-    causes=("first-loss", *SLOW_LEARNING),
-    leads_to=("attention-saturated",),
+    causes=("first-loss", "underfitting"),
+    leads_to=("attention-saturated", *SLOW_LEARNING),
 )

@@ -32,6 +32,7 @@ DAMAGING, DAMAGE = 0.2, 0.5
 
 # Foreseen from one batch, and fitted on networks that were then trained. See docs/accuracy.md.
 PACE_UNDER_SGD, PACE_UNDER_ADAM, USUAL_PACE = 3e-4, 5.5e-4, 0.01
+PARTLY_TRAINED = 0.8  # of the loss of guessing
 ERASING = 2.0  # a step, as a multiple of the weights
 # A loss that rises under smaller steps than these mostly comes back.
 UNSETTLING, RISEN, BLOWN = 0.3, 1.5, 20.0
@@ -70,7 +71,13 @@ def find(facts: Facts) -> Iterator[Claim]:
 
 def _too_slow(facts: Facts, size: StepSize) -> float:
     # A zero output layer hides the gradient at first, and a trained model is moved gently on purpose.
-    if facts.criterion is None or facts.trained or facts.measured.after_few_steps:
+    loss = facts.criterion
+    if (
+        loss is None
+        or loss.value < PARTLY_TRAINED * loss.chance
+        or facts.trained
+        or facts.measured.after_few_steps
+    ):
         return 0.0
     return size.pace if size.pace < (PACE_UNDER_ADAM if facts.adaptive else PACE_UNDER_SGD) else 0.0
 
@@ -199,7 +206,7 @@ RULE = Rule(
     lesson="initialisation",
     summary="The steps are far too large or too small for the weights.",
     explanation="What counts is not the learning rate but how far one step moves a layer, as a share of its "
-    "weights: between a thousandth and a hundredth in most runs that train. check foresees it from the "
+    "weights: between a thousandth and a hundredth in most runs that train. Under SGD, Adam and their kin, check foresees it from the "
     "gradient, at the rate that a warm-up is heading for, and takes twelve real steps where that leaves "
     "doubt. A run reads it from the weights themselves, so it holds for any optimiser, schedule or clipping. "
     "There the rule speaks while the loss is not falling, when the first steps erase trained layers, and "
@@ -207,7 +214,7 @@ RULE = Rule(
     wrong=_MODEL.format(1e-7),
     right=_MODEL.format(1e-3),
     find=find,
-    needs=(needs.no_run, needs.optimizer, needs.loss, needs.finite_values),
+    needs=(needs.no_run, needs.foreseeable_steps, needs.loss, needs.finite_values),
     find_in_run=find_in_run,
     needs_in_run=(needs.steps(FEWEST_STEPS, FEWEST_STEPS_WHILE_RUNNING), needs.optimizer_steps),
     causes=("overfitting", "underfitting"),

@@ -13,9 +13,9 @@ from denge.rule_support.consequences import BROKEN_SIGNAL, SLOW_LEARNING
 from denge.rule_support.rule import Claim, Rule
 
 # A loss that means to compare all pairs goes on to choose among them. One that does not only averages.
-_AVERAGING = (
-    operations.ADDITIONS | operations.PRODUCTS | {"pow", "square", "abs", "neg", "sqrt", "mean", "sum"}
-)
+_PIECEWISE = {"where", "maximum", "minimum", "clamp", "clamp_min", "clip", "relu", "gt", "lt", "ge", "le"}
+_SMOOTH = {"pow", "square", "abs", "neg", "sqrt", "rsub", "softplus", "log_sigmoid", "cosh", "log"}
+_AVERAGING = operations.ADDITIONS | operations.PRODUCTS | _PIECEWISE | _SMOOTH | {"mean", "sum"}
 
 
 def find(facts: Facts) -> Iterator[Claim]:
@@ -58,8 +58,17 @@ def _shapes(run: Pass, op: Op) -> tuple[tuple[int, ...], tuple[int, ...]] | None
         return None
     # Axes that were added on purpose make the two ranks equal.
     slip = len(output.shape) != len(target.shape) and math.prod(output.shape) == math.prod(target.shape)
-    onward = (each for each in run.descendants([op]) if each in run.reaches_loss)
-    return (output.shape, target.shape) if slip and all(each.name in _AVERAGING for each in onward) else None
+    return (output.shape, target.shape) if slip and _only_averaged(run, op) else None
+
+
+def _only_averaged(run: Pass, table: Op) -> bool:
+    onward = run.descendants([table]) & run.reaches_loss
+    # Between two tables, max and min take one value of each pair of entries.
+    named = all(
+        op.name in _AVERAGING or (op.name in ("max", "min") and op.shape == table.shape) for op in onward
+    )
+    masks = (parent for op in onward - {table} for parent in op.parents if parent not in onward)
+    return named and not any(mask.shape == table.shape and not mask.requires_grad for mask in masks)
 
 
 def _broadcast_size(first: tuple[int, ...], second: tuple[int, ...]) -> int:

@@ -17,6 +17,8 @@ from denge.rule_support.rule import Claim, Rule
 # of 30 within a few hundred steps, and to 1,000 within several thousand.
 NOTE_FROM, WARNING_FROM = 30.0, 1000.0
 PATIENCE = 100  # steps
+# Of the targets' variance. A ReLU before standardised targets leaves a half, and noisy targets far less.
+UNAVOIDABLE = 0.3
 
 
 def find(facts: Facts) -> Iterator[Claim]:
@@ -38,7 +40,20 @@ def _claims(facts: Facts, warning_from: float) -> Iterator[Claim]:
         if seen is None or op in run.hidden or op not in run.reaches_loss:
             continue
         ratio = seen.target_rms / max(seen.prediction_rms, 1.0)
-        if NOTE_FROM < ratio < math.inf:
+        errors = op.name != "sub" or any(c.name in ("pow", "square", "abs") for c in run.consumers[op])
+        if seen.bounded_by and seen.unavoidable > UNAVOIDABLE and errors:
+            low, high = seen.target_range
+            yield RULE.claim(
+                "warning",
+                seen.bounded_by,
+                f"The output goes through a {seen.bounded_by.function}, and the targets run from {low:.3g} to "
+                f"{high:.3g}, which it cannot reach. Whatever is learnt, a squared error of "
+                f"{seen.unavoidable:.2g} times the targets' variance stays.",
+                "Remove the activation after the last layer, or scale the targets into its range."
+                + line_to_change(seen.bounded_by),
+                {"lowest": low, "highest": high, "unavoidable": seen.unavoidable},
+            )
+        elif NOTE_FROM < ratio < math.inf:
             severity: Severity = "warning" if ratio > warning_from else "note"
             yield RULE.claim(
                 severity,
@@ -60,7 +75,7 @@ RULE = Rule(
     summary="Regression targets are far beyond what the output can reach soon.",
     explanation="A fresh network's outputs have a size of about one. Targets 30 times as large are a note, "
     "and 1,000 times a warning. In a run, the note becomes a warning if the loss overflows or ends no better "
-    "than guessing.",
+    "than guessing. A last sigmoid, tanh or ReLU that cannot reach much of the targets is a warning.",
     wrong=_MODEL + "targets = 350_000 + 90_000 * torch.randn(128, 1)",
     right=_MODEL + "targets = torch.randn(128, 1)",
     find=find,
