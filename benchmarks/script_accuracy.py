@@ -17,7 +17,7 @@ import torch
 from denge.diagnosis.ignoring import Ignored
 from denge.monitor.discovery import Discovery
 
-SETS = ("faults", "sound", "respelt", "lookalikes", "trainers", "applications")
+SETS = ("faults", "sound", "respelt", "lookalikes", "trainers", "applications", "idioms")
 
 
 class Announcements(logging.Handler):

@@ -4,10 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from script_accuracy import alarms_in, watch_script
-from scripts import applications, faults, lookalikes, respelt, sound
+from scripts import applications, faults, idioms, lookalikes, respelt, sound
 from torch import nn
 
-SCRIPTS = {**faults.RUNS, **respelt.RUNS, **sound.RUNS, **lookalikes.RUNS, **applications.RUNS}
+SCRIPTS = {**faults.RUNS, **respelt.RUNS, **sound.RUNS, **lookalikes.RUNS, **applications.RUNS, **idioms.RUNS}
 QUICK = [
     "gradients_cleared_once_an_epoch",
     "update_by_hand_that_never_clears",
@@ -31,6 +31,7 @@ QUICK = [
     "transformer_at_too_high_a_rate",
     "language_model_by_hand_that_reads_both_ways",
     "no_activation_between_the_layers",
+    *(name for name, script in idioms.RUNS.items() if script.rules),
 ]
 
 
@@ -41,11 +42,37 @@ def test_the_mistake_leads_the_report(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["gradient_accumulation", "two_passes_for_each_sharpness_aware_step", "warm_restarts"]
+    "name",
+    [
+        "gradient_accumulation",
+        "two_passes_for_each_sharpness_aware_step",
+        "warm_restarts",
+        "q_learning_whose_loss_rises",
+        "boundary_term_beside_a_derivative",
+    ],
 )
 def test_a_sound_script_is_quiet(name):
     reports, announced, _ = watch_script(SCRIPTS[name].train)
     assert not alarms_in(reports) and not announced and reports[0].history.steps
+
+
+def test_a_new_head_begins_another_run():
+    reports, announced, _ = watch_script(idioms.head_replaced_in_mid_run, fixed=True)
+    assert [report.history.steps for report in reports] == [112, 112]
+    assert not alarms_in(reports) and not announced
+
+
+def test_gradients_that_accumulate_are_cleared_after_the_step():
+    def train():
+        model = nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for index, inputs in enumerate(torch.randn(40, 32, 4)):
+            F.mse_loss(model(inputs), inputs[:, :1]).backward()
+            if index % 2:
+                optimizer.step()
+
+    (report,), _, _ = watch_script(train)
+    assert "after line" in report.findings[0].advice and "optimizer.step()" in report.findings[0].advice
 
 
 @pytest.mark.parametrize("nested", [False, True])

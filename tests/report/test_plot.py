@@ -21,7 +21,7 @@ def test_a_check_shows_the_signal_and_marks_the_finding_and_what_a_log_scale_can
     above, below = checked(("a", "b", "c"), where=2).plot().axes
     lines = lines_of(above)
     assert lines["part that depends on the input"][::2] == [[1, 0.5], [3, 0.5]]
-    assert (lines["dead-units at c"][0][0], lines["not finite"][0][0]) == (3, 2)
+    assert (lines['dead-units at layer "c"'][0][0], lines["not finite"][0][0]) == (3, 2)
     assert lines_of(below)["norm of the weight's gradient"][0] == [1, 0.25]
 
 

@@ -18,6 +18,7 @@ RECENT_SAMPLES = 3
 STUCK = 0.9  # of an untrained model's loss: with more left, nothing has been learnt
 NOISY_BATCHES = 0.3  # where batches differ by this much, the first alone says little of the start
 SOUND_BATCH = 8
+EXPLAINED, GROWN = 0.3, 0.3  # growth of the targets' mean square: as a share of a rise, and of its start
 SAME_UNIT = 1.6  # two measures of the loss that stay within this factor are taken for the same loss
 
 
@@ -131,6 +132,8 @@ class RunSoFar:
     no_first_batch: str = "no training batch was seen"  # the reason, if there is none
     learning: frozenset[str] = frozenset()  # parameters that it left out, and that have moved since
     flows: tuple[GradientFlow, ...] = ()
+    # For each optimiser that never got a gradient while another did, its parameters' names.
+    without_gradient: tuple[tuple[str, ...], ...] = ()
     idle_passes: int = 0  # backward passes since the weights last moved
     validations: tuple[Validation, ...] = ()
     mode_dependent: tuple[str, ...] = ()  # the dropouts and batch norms that are at work in training
@@ -181,6 +184,15 @@ class RunSoFar:
     @cached_property
     def batch_noise(self) -> float:
         return max(relative_jitter(self.probed.values), relative_jitter(self.train.values))
+
+    def targets_explain(self, rise: float) -> bool:
+        """Whether the targets have grown enough to raise the loss so much, as those that a model makes do."""
+        batches = (sample.targets for sample in self.samples if sample.targets and not sample.targets.classes)
+        squares = [(t.variance + sum(m * m for m in t.means.values())) / len(t.means) for t in batches]
+        if len(squares) <= RECENT_SAMPLES:
+            return False
+        early = median(squares[:RECENT_SAMPLES])
+        return max(squares[-2:]) - early > max(EXPLAINED * rise, GROWN * early)
 
     def is_innate(self, finding: Finding) -> bool:
         """Whether a sample's finding was there before training could bring it about."""

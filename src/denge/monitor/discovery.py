@@ -109,6 +109,18 @@ class Discovery:
         """Remember a model that may never be seen to run: its forward() is called directly, or compiled."""
         if not torch.compiler.is_compiling():
             self._guarded(self._called.setdefault, parent, False)
+            self._guarded(self._note_replaced, dict(parent.named_children()).get(name), child)
+
+    def _note_replaced(self, old: nn.Module | None, new: nn.Module | None) -> None:
+        """Begin another run when a layer of the model is replaced, as its head is for a new task."""
+        watcher = self._watcher
+        if watcher is None or old is None or new is None or self._calls.hooks.depth:
+            return
+        dropped = set(old.parameters()) - set(new.parameters())
+        if watcher.record.step > YOUNG and not dropped.isdisjoint(watcher.model.parameters()):
+            self._finish()
+            self._taped.clear()
+            self._wait_for_a_first_batch()
 
     def _enter(self, module: nn.Module) -> None:
         remove_mode(self._finder)
@@ -194,7 +206,8 @@ class Discovery:
         beside = self._works_beside(optimizer)
         optimizers = [*self._optimizers, optimizer] if beside else [optimizer]
         held = {parameter for each in optimizers for parameter in held_by(each)}
-        if self._recording and self._passes and not beside and all(p.grad is None for p in held):
+        unused = all(p.grad is None for p in held) or not any(map(self._called.get, self._owners(held)))
+        if self._recording and self._passes and not beside and unused:
             held = _weights_of(self._recording)  # the optimiser was built for another model
         if len(self._reports) >= MOST_RUNS or not self._owners(set(held_by(optimizer)) if beside else held):
             return

@@ -76,7 +76,8 @@ class LossFinder(TorchFunctionMode):
 
     def _follow(self, call: Call, result: Tensor | tuple[Any, ...]) -> None:
         parents = [d for t in tensors_in((call.args, call.kwargs)) if (d := self._derived.get(t)) is not None]
-        if not parents or call.name in operations.SHAPED_LIKE or call.name in operations.QUERIES:
+        query = call.name in operations.QUERIES and call.function is not torch.autograd.grad
+        if not parents or query or call.name in operations.SHAPED_LIKE:
             return
         first = parents[0]
         if call.name in operations.FIRST_ARGUMENT_ONLY and call.args[0] not in self._derived:

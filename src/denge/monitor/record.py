@@ -8,7 +8,7 @@ from torch import nn
 
 from denge._skipped import Skipped
 from denge._text import printable
-from denge.analysis.run import GradientFlow, LossSource, NonFiniteSteps, RunSoFar
+from denge.analysis.run import RECENT_SAMPLES, GradientFlow, LossSource, NonFiniteSteps, RunSoFar
 from denge.diagnosis.checking import layers_of
 from denge.diagnosis.ignoring import Ignored
 from denge.diagnosis.judge import judge
@@ -47,6 +47,7 @@ class RunRecord:
         self.non_finite = NonFiniteTracker(model)
         self.validations = Validations(model)
         self.flows: deque[GradientFlow] = deque(maxlen=MOST_FLOWS)
+        self.got_gradient: dict[tuple[str, ...], list[bool]] = {}  # by an optimiser's parameters
         self.deferred = DeferredValues()
         self.step_line: SourceLine | None = None
         self.backward_line: SourceLine | None = None
@@ -120,6 +121,11 @@ class RunRecord:
         first = self.first_batch.facts
         return self.samples.layers() or (layers_of(first.forward) if first else [])
 
+    def _without_gradient(self) -> tuple[tuple[str, ...], ...]:
+        steps = self.got_gradient
+        never = (names for names in steps if len(steps[names]) >= RECENT_SAMPLES and not any(steps[names]))
+        return tuple(never) if any(map(any, steps.values())) else ()
+
     def _so_far(self, finished: bool) -> RunSoFar:
         train, val = self.train.curve(), self.val.curve()
         if not self.step:  # the optimiser was not seen to step, so only the order of the values is known
@@ -140,6 +146,7 @@ class RunRecord:
             no_first_batch=first.missing if self.step or not first.wanted else "no training batch was seen",
             learning=frozenset(first.learning),
             flows=tuple(self.flows),
+            without_gradient=self._without_gradient(),
             idle_passes=self.passes_before + self.idle_passes,
             validations=tuple(self.validations.found),
             mode_dependent=self.modes.mode_dependent,

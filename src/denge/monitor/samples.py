@@ -118,8 +118,12 @@ class Samples:
 def _targets(run: Pass) -> Targets | None:
     """The targets that the loss has one of for each sample. Those of tokens or pixels are not shuffled."""
     sizes = {length for op in run.ops if op.kind is Kind.INPUT for length in op.shape[:2]}
-    compared = (op.comparison.targets for op in run.ops if op.comparison and op not in run.hidden)
-    return next((targets for targets in compared if targets and targets.count in sizes), None)
+    for op in run.ops:
+        targets = op.comparison.targets if op.comparison and op not in run.hidden else None
+        # Other numbers that weigh a logarithm are rewards.
+        if targets and targets.count in sizes and (targets.classes or op.name != "mul"):
+            return targets
+    return None
 
 
 def _all_finite(run: Pass) -> bool:

@@ -32,8 +32,11 @@ class Validations:
         if self.enough:
             return
         scored = [call for call in calls if call.scored and not call.trained_on]
-        if scored and (with_loss or step >= self._latest_step + FEWEST_STEPS_APART):
-            self._add(scored[-1], calls, step)
+        apart = step >= self._latest_step + FEWEST_STEPS_APART
+        if scored and (with_loss or apart):
+            ours = any(scored[-1].module is module for module in self._model.modules())
+            if ours or (apart and self._holds_a_copy(scored[-1].module)):
+                self._add(scored[-1], calls, step)
         if scored:
             self._latest_step = step
         for call in calls:
@@ -42,9 +45,12 @@ class Validations:
                 if call.module is self._entry:
                     self._training.append(call.spread)
 
+    def _holds_a_copy(self, other: nn.Module) -> bool:
+        """Whether it is built as the model is, as an average of its weights would be."""
+        ours, theirs = ([p.shape for p in module.parameters()] for module in (self._model, other))
+        return ours == theirs
+
     def _add(self, scored: ModelCall, calls: list[ModelCall], step: int) -> None:
-        if all(scored.module is not module for module in self._model.modules()):
-            return
         alike = [
             c
             for c in calls

@@ -73,8 +73,8 @@ class Recorder(MaskRecorder):
             measure_score_range(self.deferred, op, call.argument(0, "input"))
         if op.kind is Kind.CRITERION:
             measure_comparison(self.deferred, op, call.argument(0, "input"), call.argument(1, "target"))
-        elif op.name == "sub" and len(op.parents) == len(call.args) == 2:
-            self._before_difference(op, call)
+        elif len(op.parents) == len(call.args) == 2 and (op.name == "sub" or _weighs_a_logarithm(op)):
+            self._before_comparison(op, call)
         if use is not None:
             self._before_layer(op, use)
         elif op.name in _MAY_ATTEND and op.from_input and op.inside_model:
@@ -115,8 +115,8 @@ class Recorder(MaskRecorder):
         end = None if loss is None else self.op_of(loss)
         return Pass(self.ops, self.outputs, end, values[-1], parameters, self.returned_together)
 
-    def _before_difference(self, op: Op, call: Call) -> None:
-        """Measure a prediction less its target, which begins most losses that are written by hand."""
+    def _before_comparison(self, op: Op, call: Call) -> None:
+        """Measure a prediction less its target, or its logarithm times that: a loss written by hand."""
         target, prediction = sorted(call.args, key=lambda tensor: tensor.requires_grad)
         learnt = prediction.requires_grad and self.op_of(prediction) in self._past_weights
         if (
@@ -168,3 +168,9 @@ class Recorder(MaskRecorder):
     def _check_epsilon(op: Op, epsilon: float, output: Tensor) -> None:
         if 0 < epsilon <= smallest_number(output.dtype) / 2:
             op.number, op.lost_epsilon = epsilon, str(output.dtype).removeprefix("torch.")
+
+
+def _weighs_a_logarithm(op: Op) -> bool:
+    return op.name == "mul" and any(
+        parent.name in ("log", "log_softmax", "log_sigmoid") for parent in op.signals
+    )

@@ -185,7 +185,9 @@ class TrialComparison:
 
     def _try(self, candidate: Candidate, settings: Settings, *, last: bool = False) -> Choice:
         self._announce(candidate.recipe)
-        steps = min(self._last, self._left) if last else self._short
+        # A rate above the user's may not last, so steps are kept back for a lower one.
+        spare = self._short * (settings.rate > self._runner.own.rate and self._left >= self._last)
+        steps = min(self._last, self._left - spare) if last else self._short
         run = self._runner.run(candidate.model, steps, settings, halt=_blown, with_held_out=last)
         self._left -= len(run.losses)
         guess = loss_of_guessing(candidate.facts, self._targets, run.losses)

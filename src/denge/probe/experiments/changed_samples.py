@@ -18,7 +18,7 @@ from denge.probe.weight_use import WeightUse
 from denge.training.seeding import seeded
 
 # Rounding differs when a change of batch changes the shapes inside, as under a mixture of experts.
-LEAST_MOVE = 1e-3
+LEAST_MOVE, ROUNDING = 1e-3, 1e-5
 _KEEP_SAMPLES_APART = (Kind.INPUT, Kind.ACTIVATION, Kind.DROPOUT, Kind.CRITERION, Kind.AFFINE)
 _SEQUENCE_OPERATIONS = (*operations.RECURRENT, operations.ATTENTION, "bmm")
 _GRAPH_OPERATIONS = ("index_add", "scatter_add", "scatter_reduce", "sparse_mm", "spmm")
@@ -184,8 +184,11 @@ def _move(
     output_axis = _output_axis(before, axis, size) or 0
     old, new = (_rows(outputs[0], output_axis)[1::2] for outputs in (before, after))
     finite = old.isfinite() & new.isfinite()
-    moved = float((new - old).where(finite, 0).norm() / old.where(finite, 0).norm().clamp(min=1e-30))
-    return moved if moved > max(LEAST_MOVE, 4 * torch.finfo(before[0].dtype).eps) else 0.0
+    old, new = old.where(finite, 0), new.where(finite, 0)
+    # Against the part that differs between samples, since a bias may be most of the output.
+    moved, size, varying = (float(each.norm()) for each in (new - old, old, old - old.mean(0)))
+    rounding = max(ROUNDING, 4 * torch.finfo(before[0].dtype).eps) * size
+    return moved / (varying or size or 1.0) if moved > max(LEAST_MOVE * (varying or size), rounding) else 0.0
 
 
 def _may_be_a_graph(first: Pass, tensors: list[Tensor], outputs: list[Tensor], axis: int, size: int) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -53,6 +54,7 @@ class _TokenPass(Tracer):
         self.alignments: list[_Alignment] = []
         self.predictions: dict[_Alignment, Tensor] = {}
         self.early_sums: dict[Key, Tensor] = {}
+        self.columns: dict[str, list[Tensor]] = {}  # by layer: lookups of one position each
         self.selections: list[Tensor] = []  # masks that picked some positions out
         self.change, self.half = change, False
         self.cut, self.length = (locate.cut, locate.length) if locate else (0, 0)
@@ -74,6 +76,8 @@ class _TokenPass(Tracer):
 
     def _note_tokens(self, call: Call, op: Op) -> None:
         tokens = call.argument(0, "input", "tensor")
+        if not tokens.is_nested and _is_one_position(tuple(tokens.shape)):
+            self._note_column(call, op, tokens)
         if tokens.dim() != 2 or tokens.is_nested:
             return
         self.tokens[op.key] = tokens.to("cpu", copy=True)
@@ -82,6 +86,19 @@ class _TokenPass(Tracer):
             later = changed.movedim(self.change.time_axis, 1)[self.change.row, self.change.cut :]
             later.copy_(torch.where(later == tokens.max(), tokens.min(), tokens.max()))
             call.replace(0, "input", changed)
+
+    def _note_column(self, call: Call, op: Op, tokens: Tensor) -> None:
+        """Take the lookups of a decoder's loop together, as if they were one."""
+        key, columns = (op.path, op.name, -1), self.columns.setdefault(op.path, [])
+        if columns and len(columns[0]) != tokens.numel():
+            return
+        if self.change and key in self.change.sources and len(columns) >= self.change.cut:
+            changed, row = tokens.flatten().clone(), self.change.row
+            changed[row] = torch.where(changed[row] == tokens.max(), tokens.min(), tokens.max())
+            call.replace(0, "input", changed.view_as(tokens))
+        columns.append(tokens.flatten().to("cpu", copy=True))
+        if len(columns) > 1:
+            self.tokens[key] = torch.stack(columns, 1)
 
     def _note_loss(self, call: Call, op: Op) -> None:
         scores = call.argument(0, "input")
@@ -107,7 +124,9 @@ class _TokenPass(Tracer):
 
 def find_token_targets(sandbox: Sandbox, first: Pass) -> TokenTargets | str | None:
     """Return `None` where the targets are not the input's own tokens, or the reason why that is not known."""
-    sizes = [op.signals[0].shape for op in first.ops if _looks_up(op) and len(op.signals[0].shape) == 2]
+    lookups = Counter((op.path, op.signals[0].shape) for op in first.ops if _looks_up(op))
+    sizes = [shape for _, shape in lookups if len(shape) == 2]
+    sizes += [(max(shape), calls) for (_, shape), calls in lookups.items() if _is_one_position(shape)]
     counts = {_predictions_scored(op) for op in first.ops if _scores_tokens(op)}
     if not any(min(size) < count <= math.prod(size) for size in sizes for count in counts):
         return None
@@ -147,6 +166,10 @@ def _moved(run: Callable[..., _TokenPass], before: _TokenPass, alignment: _Align
 
 def _looks_up(op: Op) -> bool:
     return op.name in ("embedding", "one_hot") and bool(op.signals)
+
+
+def _is_one_position(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 1 or (len(shape) == 2 and 1 in shape)
 
 
 def _scores_tokens(op: Op) -> bool:
@@ -206,7 +229,8 @@ def _align(
             key: grid
             for key, tokens in lookups.items()
             for grid in _grids(places, tokens, axis)
-            if _matches(targets[grid], ignored, tokens.movedim(axis, 1), offset)
+            if (axis == 1 or key[-1] >= 0)
+            and _matches(targets[grid], ignored, tokens.movedim(axis, 1), offset)
         }
         for key, grid in list(grids.items())[:1]:
             scored = targets[grid] != ignored

@@ -36,7 +36,12 @@ def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
     claim = _blows_up(run, run.train, chance if run.logs_the_criterion else 0.0) or _climbs(run)
     # A first epoch's mean may be blown up already, and then only the sampled batches show the start.
     if claim := claim or _blows_up(run, run.probed, chance):
-        yield claim
+        numbers = claim.finding.evidence
+        rise = numbers.get("now", numbers.get("peak", 0.0)) - numbers["before"]
+        if run.targets_explain(rise) and not run.non_finite.fatal:
+            yield Skipped(RULE.name, "the loss has risen, but so have the targets, as in Q-learning")
+        else:
+            yield claim
 
 
 def _blows_up(run: RunSoFar, curve: Curve, chance: float) -> Claim | None:
@@ -121,8 +126,8 @@ RULE = Rule(
     summary="The training loss climbs or blows up, and does not come back.",
     explanation="A step that is too long lands where the slope is steeper, so the next is longer still. The "
     "loss then overflows, or falls back to that of guessing because the units have died. A spike that the "
-    "run recovers from passes. Where the loss may rise by design, as in a GAN or in reinforcement learning, "
-    'pass ignore=["diverging"].',
+    "run recovers from passes, and so does a loss that grows with its targets, as in Q-learning. Where it "
+    'may rise by design for another reason, pass ignore=["diverging"].',
     wrong=run_example(_SETUP.format(20.0)),
     right=run_example(_SETUP.format(0.1)),
     find_in_run=find,

@@ -40,6 +40,8 @@ def find(run: RunSoFar) -> Iterator[Claim]:
         # A loss that stays at its peak, or goes on rising, has diverged.
         if won < WON * untrained or not lost or peak < JUMP * now or now > 2 * untrained:
             continue
+        if run.targets_explain(later - level):
+            continue
         step = run.train.steps[jump]
         lasting = fmean(values[-width:]) > max(STILL_WORSE * level, level + NOISE * error)
         if lasting or run.finished:

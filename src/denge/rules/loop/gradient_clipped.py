@@ -36,6 +36,8 @@ def find(run: RunSoFar) -> Iterator[Claim]:
         advice = "Before clipping, call:\n    scaler.unscale_(optimizer)"
     else:
         advice = "Raise the limit until only unusual batches reach it. A norm of 1.0 is common."
+        if scale > 1:
+            advice = f"If you clip, first call scaler.unscale_(optimizer). If you do already: {advice}"
     evidence = {"kept_share": kept, "update": step, "scale": scale}
     advice += show_line(run.step_line, "The step is line")
     yield RULE.claim("warning", "", message, advice, evidence, step=flows[0].step)

@@ -1,9 +1,11 @@
 """The rule `schedule-ended`."""
 
 from collections.abc import Iterator
-from statistics import fmean
+
+import numpy as np
 
 from denge._skipped import Skipped
+from denge.analysis.curves import jitter
 from denge.analysis.run import RunSoFar
 from denge.report.history import Curve
 from denge.rule_support import needs
@@ -17,7 +19,9 @@ SHARE_OF_RUN, SHARE_WHILE_RUNNING = 0.5, 0.25
 # A rate that is cut because the loss has stopped falling has done its job.
 FITTED = 0.03  # of an untrained model's loss
 SHORTEST_PLATEAU = 100  # steps
-FALLING = 0.05  # of the loss, from one third of the time at work to the next
+FALLING = 0.05  # of the loss, from the second third of the work to the last
+# A slower fall counts if it keeps this share of the pace at which the run began, and is clear of the noise.
+STEADY, LEAST_FALL, NOISE = 0.5, 0.005, 3.0
 
 
 def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
@@ -40,7 +44,8 @@ def find(run: RunSoFar) -> Iterator[Claim | Skipped]:
         f"before the loss had levelled off. It is now {rates.values[-1]:.2g}, so the later steps change "
         "nothing.",
         "Step the scheduler as often as its lengths assume: once an epoch where they count epochs. If it is "
-        "stepped after every batch, give it epochs × len(loader) steps.",
+        "stepped after every batch, give it epochs × len(loader) steps. ReduceLROnPlateau needs mode='min' "
+        "for a loss and 'max' for an accuracy. A rate set by hand must start from the base rate each time.",
         {"peak_rate": peak, "rate": rates.values[-1], "ended_at": ended, "steps": run.steps},
         step=ended,
     )
@@ -52,12 +57,23 @@ def _last_above(rates: Curve, level: float) -> int:
 
 def _had_levelled_off(run: RunSoFar, until: int) -> bool:
     """Whether the validation loss, or else the training loss, had stopped falling by that step."""
+    # Thirds of the summed rate, not of the steps: any loss levels off once the rate is cut.
+    work = np.cumsum(np.diff(run.rates.steps, prepend=0) * np.array(run.rates.values))
+    work /= np.interp(until, run.rates.steps, work)
     for curve in (run.val, run.train) if until >= SHORTEST_PLATEAU else ():
-        values = [value for step, value in zip(curve.steps, curve.values, strict=True) if step <= until]
-        if third := len(values) // 3:
-            before, last = fmean(values[-2 * third : -third]), fmean(values[-third:])
-            past_its_best = curve is run.val and min(values[-2:]) > min(values)
-            return past_its_best or before - last < FALLING * abs(before)
+        steps = np.array(curve.steps)
+        values, done = (
+            np.array(curve.values)[steps <= until],
+            np.interp(steps[steps <= until], run.rates.steps, work),
+        )
+        if curve is run.val and len(values) > 2 and values[-2:].min() > values.min():
+            return True
+        thirds = [values[np.digitize(done, (1 / 3, 2 / 3), right=True) == third] for third in range(3)]
+        if all(map(len, thirds)):
+            first, before, last = (float(third.mean()) for third in thirds)
+            noise = NOISE * jitter(values.tolist()) / len(thirds[1]) ** 0.5 if curve is run.train else 0.0
+            steady = max(STEADY * (first - before), LEAST_FALL * abs(before), noise)
+            return before - last < min(FALLING * abs(before), steady)
     return False
 
 

@@ -16,6 +16,10 @@ SHARE = 0.25  # clearing at every second step leaves half of the steps sound
 def find(run: RunSoFar) -> Iterator[Claim]:
     followed = [flow for flow in run.flows if flow.carried_over is not None]
     stale = [flow for flow in followed if flow.carried_over]
+    if any(flow.backward_passes > 1 for flow in stale):  # before backward(), it would undo the accumulation
+        place = show_line(run.step_line, "It belongs after line")
+    else:
+        place = show_line(run.backward_line, "It belongs before line")
     if len(stale) >= max(FEWEST_STEPS, SHARE * len(followed)):
         yield RULE.claim(
             "error",
@@ -24,7 +28,7 @@ def find(run: RunSoFar) -> Iterator[Claim]:
             "gradient that the step before had already applied. Each step repeats the earlier ones, so the "
             "loss swings or blows up.",
             "Clear the gradients once between one step and the next backward():\n    optimizer.zero_grad()"
-            + show_line(run.backward_line, "It belongs before line"),
+            + place,
             {"stale_steps": len(stale), "followed_steps": len(followed)},
             step=stale[0].step,
         )

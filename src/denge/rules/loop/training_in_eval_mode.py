@@ -15,7 +15,7 @@ def find(run: RunSoFar) -> Iterator[Claim]:
     if in_eval is None or in_eval.steps < FEWEST_STEPS or not in_eval.paths:
         return
     if in_eval.first_step > 1:
-        advice = "Something called model.eval(), probably for validation. At the start of every epoch, call:"
+        advice = "Something called model.eval(), probably for validation. After each validation, call:"
     else:
         advice = "A model from from_pretrained() starts in eval mode. Before training, call:"
     yield RULE.claim(
@@ -23,7 +23,7 @@ def find(run: RunSoFar) -> Iterator[Claim]:
         in_eval.paths[0],
         f"{in_eval.steps:,} of {run.steps:,} steps were taken with every layer that trains in eval mode. "
         "There dropout drops nothing, and batch norm neither uses the batch nor updates its statistics.",
-        f'{advice}\n    model.train()\nIf you mean it, pass ignore=["{RULE.name}"].',
+        f"{advice}\n    model.train()\nIf you mean it, ignore this rule.",
         {"steps_in_eval_mode": in_eval.steps, "steps": run.steps},
         in_eval.paths,
         in_eval.first_step,

@@ -206,8 +206,9 @@ RULE = Rule(
     lesson="initialisation",
     summary="The steps are far too large or too small for the weights.",
     explanation="What counts is not the learning rate but how far one step moves a layer, as a share of its "
-    "weights: between a thousandth and a hundredth in most runs that train. Under SGD, Adam and their kin, check foresees it from the "
-    "gradient, at the rate that a warm-up is heading for, and takes twelve real steps where that leaves "
+    "weights: between a thousandth and a hundredth in most runs that train. Under SGD, Adam and their kin, "
+    "check foresees it from the gradient, "
+    "at the rate that a warm-up is heading for, and takes twelve real steps where that leaves "
     "doubt. A run reads it from the weights themselves, so it holds for any optimiser, schedule or clipping. "
     "There the rule speaks while the loss is not falling, when the first steps erase trained layers, and "
     "when large steps have left most of a layer dead or saturated.",

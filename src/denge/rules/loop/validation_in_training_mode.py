@@ -22,9 +22,8 @@ def find(run: RunSoFar) -> Iterator[Claim]:
             f"{len(affected)} of the {len(run.validations)} validations that were seen ran in training "
             "mode. There dropout makes the figure random and too low, and batch norm takes validation data "
             "into its running statistics.",
-            "Call model.eval() before validating, and model.train() afterwards. torch.no_grad() does not "
-            "change "
-            "the mode." + show_line(affected[0].line, "The model is called on line"),
+            "Call eval() on the model that is validated, and train() afterwards. torch.no_grad() does not "
+            "change the mode." + show_line(affected[0].line, "The model is called on line"),
             {"in_training_mode": len(affected), "validations": len(run.validations)},
             run.mode_dependent,
             affected[0].step,

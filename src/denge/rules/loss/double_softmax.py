@@ -66,7 +66,7 @@ def find(facts: Facts) -> Iterator[Claim]:
             "error",
             before,
             f"The output goes through {before.name} and then into {op.name}, which squashes it again. With "
-            f"scores confined to between 0 and 1, the loss cannot fall below about {floor:.2f}.",
+            f"scores confined to between 0 and 1, a cross-entropy cannot fall below about {floor:.2f}.",
             f"Remove the {before.name} and pass the raw scores. Apply it only where probabilities are "
             "needed." + line_to_change(before),
             {"floor": floor},
@@ -84,7 +84,8 @@ def _squashed_by_hand(facts: Facts, op: Op, before: Op) -> Claim:
         "error",
         before,
         f"However large the last layer's scores are, they reach {op.name} as values from 0 to 1, as from a "
-        f"softmax or a sigmoid, and are squashed again. The loss cannot fall below about {floor:.2f}.",
+        f"softmax or a sigmoid, and are squashed again. A cross-entropy cannot then fall below about "
+        f"{floor:.2f}.",
         "Pass the last layer's raw scores to the loss. Turn them into probabilities only where those are "
         "needed." + line_to_change(located),
         {"floor": floor},

@@ -58,6 +58,8 @@ def _shapes(run: Pass, op: Op) -> tuple[tuple[int, ...], tuple[int, ...]] | None
         return None
     # Axes that were added on purpose make the two ranks equal.
     slip = len(output.shape) != len(target.shape) and math.prod(output.shape) == math.prod(target.shape)
+    # The slip may lie earlier, where the targets were made of a column and a row.
+    slip |= output.shape[1:] == (1,) and target.shape == 2 * output.shape[:1] and op.name == "sub"
     return (output.shape, target.shape) if slip and _only_averaged(run, op) else None
 
 
@@ -87,6 +89,6 @@ RULE = Rule(
     right=_MODEL + "targets = torch.randn(128, 1)",
     find=find,
     needs=(needs.loss,),
-    causes=("first-loss", *SLOW_LEARNING),
+    causes=("first-loss", "unshuffled-data", *SLOW_LEARNING),
     leads_to=BROKEN_SIGNAL,
 )

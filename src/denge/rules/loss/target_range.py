@@ -1,8 +1,10 @@
 """The rule `target-range`."""
 
+import math
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
+from denge.probe.measurements import Op, Pass
 from denge.rule_support import needs
 from denge.rule_support.advice import line_to_change
 from denge.rule_support.consequences import BLOW_UP, BROKEN_SIGNAL, SLOW_LEARNING
@@ -14,12 +16,11 @@ OVERSHOOT = 0.2  # resizing an image with a cubic filter leaves values this far 
 
 def find(facts: Facts) -> Iterator[Claim]:
     for op in facts.forward.ops:
-        if (
-            op.name not in _TAKE_PROBABILITIES
-            or op.comparison is None
-            or op not in facts.forward.reaches_loss
-        ):
+        if op.comparison is None or op not in facts.forward.reaches_loss:
             continue
+        if op.name not in _TAKE_PROBABILITIES and not _has_complement(facts.forward, op):
+            continue
+        name = op.name if op.name in _TAKE_PROBABILITIES else "A binary cross-entropy"
         low, high = op.comparison.target_range
         if low < -OVERSHOOT or high > 1 + OVERSHOOT:
             if op.name == "cross_entropy":
@@ -33,12 +34,24 @@ def find(facts: Facts) -> Iterator[Claim]:
             yield RULE.claim(
                 "error",
                 op,
-                f"{op.name} takes targets from 0 to 1, and these run from {low:.4g} to {high:.4g}. It "
+                f"{name} takes targets from 0 to 1, and these run from {low:.4g} to {high:.4g}. It "
                 "raises no error, but is then no measure of fit: the model gains by making its scores ever "
                 "larger.",
                 advice + line_to_change(op),
                 {"lowest": low, "highest": high},
             )
+
+
+def _has_complement(run: Pass, op: Op) -> bool:
+    """Whether `op` is the t·log p of a hand-written loss that goes on to (1 − t)·log q."""
+    if op.name != "mul" or op.comparison is None:
+        return False
+    low, high = op.comparison.target_range
+    ranges = (other.comparison.target_range for other in run.ops[op.index + 1 :] if other.comparison)
+    return any(
+        math.isclose(low + top, 1, abs_tol=1e-3) and math.isclose(high + bottom, 1, abs_tol=1e-3)
+        for bottom, top in ranges
+    )
 
 
 _MODEL = "model, loss = nn.Sequential(nn.Linear(64, 10)), F.binary_cross_entropy_with_logits\n"

@@ -46,8 +46,8 @@ def _claims(facts: Facts, warning_from: float) -> Iterator[Claim]:
             yield RULE.claim(
                 "warning",
                 seen.bounded_by,
-                f"The output goes through a {seen.bounded_by.function}, and the targets run from {low:.3g} to "
-                f"{high:.3g}, which it cannot reach. Whatever is learnt, a squared error of "
+                f"The output goes through a {seen.bounded_by.function}, and the targets run from "
+                f"{low:.3g} to {high:.3g}, which it cannot reach. Whatever is learnt, a squared error of "
                 f"{seen.unavoidable:.2g} times the targets' variance stays.",
                 "Remove the activation after the last layer, or scale the targets into its range."
                 + line_to_change(seen.bounded_by),

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from denge._skipped import Skipped
 from denge.analysis.facts import Facts
 from denge.analysis.graph import norm_scale
+from denge.analysis.run import RunSoFar
 from denge.probe.measurements import Kind, Op, Pass, ancestors
 from denge.report.finding import Severity
 from denge.rule_support.consequences import SLOW_LEARNING
 from denge.rule_support.rule import Claim, Rule
 
 _STEP_FUNCTIONS = ("round", "floor", "ceil", "sign", "trunc", "heaviside")
+LONGEST_WAIT = 2000  # steps, since one network of several may join the training late
 _FREEZE = "If that is meant, say so with .requires_grad_(False)."
 
 
@@ -24,6 +27,24 @@ def find(facts: Facts) -> Iterator[Claim]:
     yield from _disconnected(facts)
     yield from _left_out_of_optimizer(facts)
     yield from _flat(facts)
+
+
+def find_in_run(run: RunSoFar) -> Iterator[Claim | Skipped]:
+    if run.first_batch is None:
+        yield Skipped(RULE.name, run.no_first_batch)
+    for names in run.without_gradient if run.finished or run.steps >= LONGEST_WAIT else ():
+        first, *others = (name.rpartition(".")[0] for name in names)
+        yield RULE.claim(
+            "error",
+            first,
+            f"An optimiser steps for these {len(names)} parameters, but no gradient reached any of them at "
+            "the steps that were followed. They keep their random start.",
+            "Look for a detach() or a no_grad() between them and their loss. In a GAN, detach the fakes for "
+            "the discriminator's loss alone.",
+            {"parameters": len(names)},
+            others,
+            step=1,
+        )
 
 
 def _about(facts: Facts, name: str, severity: Severity, message: str, advice: str) -> Claim:
@@ -200,6 +221,7 @@ RULE = Rule(
     wrong=_MODEL.format(".detach()"),
     right=_MODEL.format(""),
     find=find,
+    find_in_run=find_in_run,
     shows_in="gradient",
     causes=SLOW_LEARNING,
 )
