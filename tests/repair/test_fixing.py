@@ -333,6 +333,13 @@ def test_dropout_that_is_stacked_too_deep_is_lowered():
     assert repair.before.findings[0].rule == "dropout-rate" and repair.learns and repair.model[2].p == 0.1
 
 
+def test_dropout_that_drowns_a_faint_signal_is_kept_before_the_head_alone():
+    hidden = (p for _ in range(16) for p in (nn.Linear(64, 64), nn.Sigmoid(), nn.Dropout(0.1)))
+    repair = fix(nn.Sequential(*hidden, head()))
+    assert repair.learns and [layer.p for layer in repair.model[2::3]] == [0] * 15 + [0.1]
+    assert "p=0 in place of p=0.1" in str(repair)
+
+
 def test_a_healthy_language_model_keeps_its_weights():
     data = [dict.fromkeys(("input_ids", "labels"), sequences.text()[:8]) for _ in range(40)]
     repair = fix(sequences.gpt2(), data, loss=None, optimizer=lambda p: torch.optim.AdamW(p, 3e-4), steps=400)

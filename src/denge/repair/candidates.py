@@ -15,7 +15,7 @@ from denge.repair.changes import Change
 from denge.repair.initialise import initialise, parameters_in
 from denge.repair.output_scale import fit_output_to_targets
 from denge.repair.restructure import insert_norms, mend_structure
-from denge.repair.settings import mend_settings, places, remeasure_statistics
+from denge.repair.settings import mend_settings, places, remeasure_statistics, switch_off_dropout
 from denge.repair.trials import TrialRunner
 from denge.report.finding import Finding
 from denge.report.report import Report
@@ -117,6 +117,8 @@ class Repairs:
             repeated = scheme == "auto" and mended is not None and everything <= faulty
             if not repeated and (started := self._started(base, scheme, everything | faulty)):
                 yield started
+                if scheme == "auto" and not learning() and (quieter := self._with_less_dropout(started)):
+                    yield quieter
                 if restructure and scheme == "auto" and (normalised := self._with_norms(started)):
                     yield normalised
 
@@ -175,6 +177,16 @@ class Repairs:
         return self._finished(
             replace(base, changes=[*base.changes, fitted[0]], code=base.code + fitted[1]), model
         )
+
+    def _with_less_dropout(self, base: Candidate) -> Candidate | None:
+        model = copy_model(base.model)
+        edits = list(switch_off_dropout(model, self._as_is.facts.forward, self._free))
+        places = {edit.where for edit in edits}
+        # Against the rates that the user wrote, which the settings may have lowered since.
+        edits = list(switch_off_dropout(copy_model(self._as_is.model), self._as_is.facts.forward, places))
+        changes, earlier = ([c for c in each if c.where not in places] for each in (base.changes, base.edits))
+        draft = replace(base, recipe="auto, less dropout", changes=changes + edits, edits=earlier + edits)
+        return self._finished(draft, model) if edits else None
 
     def _with_norms(self, base: Candidate) -> Candidate | None:
         model = copy_model(base.model)

@@ -8,6 +8,7 @@ from torch import nn
 
 from denge._batches import batch_loss
 from denge._torch_private import AnyBatchNorm, AnyDropout
+from denge.probe.measurements import Pass
 from denge.repair.changes import Change
 from denge.repair.trials import TrialRunner
 from denge.report.finding import Finding
@@ -39,6 +40,15 @@ def mend_settings(model: nn.Module, faults: Iterable[Finding], free: set[str]) -
                 if new < old:
                     setattr(module, name, new)
                     yield Change(path, f"{name}={new:g} in place of {name}={old:g}")
+
+
+def switch_off_dropout(model: nn.Module, run: Pass, free: set[str]) -> Iterator[Change]:
+    """Keep the last dropout alone. The noise of those before it may drown a faint signal."""
+    *earlier, _ = dict.fromkeys(op.path for op in run.masks if op.mask and op.mask.active) or [""]
+    for path in filter(free.__contains__, earlier):
+        if isinstance(module := model.get_submodule(path), AnyDropout) and module.p:
+            old, module.p = module.p, 0.0
+            yield Change(path, f"p=0 in place of p={old:g}")
 
 
 def remeasure_statistics(model: nn.Module, runner: TrialRunner, free: set[str]) -> list[Change]:
