@@ -75,6 +75,49 @@ def test_gradients_that_accumulate_are_cleared_after_the_step():
     assert "after line" in report.findings[0].advice and "optimizer.step()" in report.findings[0].advice
 
 
+def test_of_two_optimisers_the_one_with_stale_gradients_is_named():
+    def train():
+        first, second = nn.Linear(4, 1), nn.Linear(4, 1)
+        sound, stale = (torch.optim.SGD(model.parameters(), 0.01) for model in (first, second))
+        for inputs in torch.randn(40, 32, 4):
+            sound.zero_grad()
+            F.mse_loss(first(inputs), inputs[:, :1]).backward()
+            sound.step()
+            F.mse_loss(second(inputs), inputs[:, :1]).backward()
+            stale.step()
+
+    (report,), _, _ = watch_script(train)
+    assert report.findings[0].advice.endswith("stale.step()")
+
+
+def test_a_root_that_is_zero_in_one_batch_is_suspected():
+    def train():
+        model = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for step, (left, right) in enumerate(torch.randn(100, 2, 32, 4)):
+            optimizer.zero_grad()
+            (model(left) - model(left if step == 40 else right)).square().sum(1).sqrt().mean().backward()
+            optimizer.step()
+
+    (report,), _, _ = watch_script(train)
+    assert report.findings[0].rule == "non-finite" and ".sqrt()" in report.findings[0].advice
+
+
+def test_a_loss_that_is_made_anew_is_not_blamed_on_sampling():
+    def train():
+        policy = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(policy.parameters(), 0.01)
+        for inputs in torch.randn(10, 32, 4):
+            choice = torch.distributions.Categorical(logits=policy(inputs))
+            action = choice.sample()
+            copied = torch.tensor(choice.log_prob(action).tolist(), requires_grad=True)
+            (copied * (action == 0)).mean().backward()
+            optimizer.step()
+
+    (report,), _, _ = watch_script(train)
+    assert "a new tensor" in report.findings[0].message
+
+
 @pytest.mark.parametrize("nested", [False, True])
 def test_every_loss_of_a_loop_that_updates_by_hand_is_seen(nested):
     losses = []

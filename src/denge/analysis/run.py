@@ -55,6 +55,7 @@ class GradientFlow:
     computed: float  # the norm after the last backward(), without a GradScaler's factor
     applied: float | None  # and when the optimiser stepped
     scale: float = 1.0  # that factor
+    step_line: SourceLine | None = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from denge.monitor.hooks import is_paused
 from denge.monitor.updates import held_by, spread_over
 from denge.monitor.wrappers import calling_scaler
 from denge.probe.deferred import DeferredValues
+from denge.probe.measurements import SourceLine
+from denge.probe.source import script_line
 from denge.probe.statistics import norm_of
 
 FOLLOWED = 3  # parameters. Clearing and clipping treat all alike
@@ -36,6 +38,7 @@ class GradientFollower:
         self._passes: dict[Tensor, int] = {}
         self._applied: list[Tensor] | None = None
         self._scales: list[Tensor] = []
+        self._step_line: SourceLine | None = None
         self._hooks = [p.register_hook(partial(self._before_adding, p)) for p in self._parameters]
         self._hooks += [p.register_post_accumulate_grad_hook(self._after_adding) for p in self._parameters]
 
@@ -52,6 +55,7 @@ class GradientFollower:
         if self._applied is not None or not self._computed:
             return
         self._applied = [_gradient_norm(parameter) for parameter in self._computed]
+        self._step_line = script_line()
         one = torch.ones((), device=self._applied[0].device)
         scaler = calling_scaler(torch.amp.GradScaler.step)
         still_scaled = getattr(self._optimizer, "grad_scale", None)  # a fused optimiser unscales by itself
@@ -74,7 +78,8 @@ class GradientFollower:
             )
             carried_over = None if self._first or not seen else any(kept)
             at_step = math.hypot(*applied) / still_scaled if applied else None
-            keep(GradientFlow(step, passes, carried_over, math.hypot(*computed) / scale, at_step, scale))
+            size = math.hypot(*computed) / scale
+            keep(GradientFlow(step, passes, carried_over, size, at_step, scale, self._step_line))
 
         tables = (self._left, self._first_found, self._least_found, self._computed)
         scales = [scale.reshape(()) for scale in self._scales]

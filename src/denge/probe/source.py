@@ -10,7 +10,7 @@ from denge.probe import operations
 from denge.probe.measurements import SourceLine
 
 # The calls whose mistakes are mended on the line that makes them.
-WORTH_FINDING = frozenset(["softmax", "sigmoid", "dropout", "exp", "log", operations.ATTENTION])
+WORTH_FINDING = frozenset(["softmax", "sigmoid", "dropout", "exp", "log", "sqrt", operations.ATTENTION])
 _IN_BETWEEN = ("denge.", "torch.overrides", "torch.nn.functional", "torch.nn.modules.loss")
 _CALLS_MODULES = "torch.nn.modules.module"
 _LIBRARIES = frozenset(["denge", "torch", *sys.stdlib_module_names])

@@ -186,9 +186,9 @@ def _move(
     finite = old.isfinite() & new.isfinite()
     old, new = old.where(finite, 0), new.where(finite, 0)
     # Against the part that differs between samples, since a bias may be most of the output.
-    moved, size, varying = (float(each.norm()) for each in (new - old, old, old - old.mean(0)))
-    rounding = max(ROUNDING, 4 * torch.finfo(before[0].dtype).eps) * size
-    return moved / (varying or size or 1.0) if moved > max(LEAST_MOVE * (varying or size), rounding) else 0.0
+    moved, whole, varying = (float(each.norm()) for each in (new - old, old, old - old.mean(0)))
+    rounding = max(ROUNDING, 4 * torch.finfo(before[0].dtype).eps) * whole
+    return moved / (varying or whole or 1) if moved > max(LEAST_MOVE * (varying or whole), rounding) else 0.0
 
 
 def _may_be_a_graph(first: Pass, tensors: list[Tensor], outputs: list[Tensor], axis: int, size: int) -> bool:

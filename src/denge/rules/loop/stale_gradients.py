@@ -16,7 +16,9 @@ SHARE = 0.25  # clearing at every second step leaves half of the steps sound
 def find(run: RunSoFar) -> Iterator[Claim]:
     followed = [flow for flow in run.flows if flow.carried_over is not None]
     stale = [flow for flow in followed if flow.carried_over]
-    if any(flow.backward_passes > 1 for flow in stale):  # before backward(), it would undo the accumulation
+    if stale and len({flow.step_line for flow in followed} - {None}) > 1:
+        place = show_line(stale[0].step_line, "Call it for the optimiser that steps on line")
+    elif any(flow.backward_passes > 1 for flow in stale):  # before backward(), it would undo the accumulation
         place = show_line(run.step_line, "It belongs after line")
     else:
         place = show_line(run.backward_line, "It belongs before line")

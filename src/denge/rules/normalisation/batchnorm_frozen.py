@@ -28,7 +28,13 @@ def find(facts: Facts) -> Iterator[Claim]:
                 f"model.get_submodule({quoted(op.path)}).eval()",
                 {"updates": norm.updates or 0},
             )
-        elif not norm.uses_batch and norm.never_updated and op.signals[0].requires_grad:
+        # A run may begin with a pass in eval mode, as for an adversarial example, and shows the mode itself.
+        elif (
+            facts.measured.before_a_run
+            and not norm.uses_batch
+            and norm.never_updated
+            and op.signals[0].requires_grad
+        ):
             message = "This batch norm is in eval mode and has never seen data, so it normalises nothing."
             yield RULE.claim(
                 "note", op, message, "Put it in training mode, or load its statistics.", {"updates": 0}

@@ -53,7 +53,7 @@ def _too_high(facts: Facts) -> Iterator[Claim]:
         yield RULE.claim(
             "error" if mask.rate == 1 else "note" if wide else "warning",
             op,
-            f"This dropout removes {mask.rate:.0%} of the values, which leaves about {kept:.0f} units.",
+            f"This dropout removes {mask.rate:.0%} of the values, and keeps about {kept:.0f} per sample.",
             f"p is the probability of dropping, not of keeping. Use p={intended_rate(mask.rate):g}."
             + line_to_change(op),
             {"rate": mask.rate, "units_kept": kept, "advised_rate": intended_rate(mask.rate)},

@@ -7,7 +7,7 @@ from dataclasses import replace
 from denge.analysis.facts import Facts
 from denge.analysis.graph import feeding_layer
 from denge.analysis.run import NonFiniteSteps, RunSoFar
-from denge.probe.measurements import Kind, NonFiniteOrigin
+from denge.probe.measurements import Kind, NonFiniteOrigin, Op
 from denge.rule_support.advice import line_to_change
 from denge.rule_support.consequences import BROKEN_SIGNAL
 from denge.rule_support.rule import Claim, Rule
@@ -25,7 +25,8 @@ _REMEDIES = {
 
 _LOOK_AT_THE_BATCH = (
     "Look in the batch of that step for missing values, and for a sample that is empty or masked entirely. "
-    "To name the operation, run that batch through denge.check with weights from before it."
+    "The step before may also have had a finite loss and a NaN gradient. To name the operation, run those "
+    "batches through denge.check with weights from before them."
 )
 _MEASURE_AGAIN = (
     "Measure them again:\n"
@@ -114,10 +115,19 @@ def find_in_run(run: RunSoFar) -> Iterator[Claim]:
         message += f" It happens again on a later batch, with the last finite weights{larger}. {cause}"
     elif steps.replay is not None:
         message += " Another batch did not make the model do it again."
+        if steps.weights_step is not None and (root := _unguarded_root(steps.replay)):
+            suspect = f"Suspect a sqrt with no epsilon. {_REMEDIES['sqrt']}{line_to_change(root)}"
+            advice = f"{suspect}\nIf that is not it: {advice}"
     claim = RULE.claim(
         "error" if steps.fatal else "warning", where, message, advice, evidence, step=steps.step
     )
     yield replace(claim, contained=not steps.fatal)
+
+
+def _unguarded_root(facts: Facts) -> Op | None:
+    """A root of a sum of squares, whose gradient is NaN for the rare batch in which that is zero."""
+    roots = (op for op in facts.forward.ops if op.name == "sqrt" and op.requires_grad and op.signals)
+    return next((op for op in roots if op.signals[0].name in ("sum", "mean", "var", "relu")), None)
 
 
 def _what_happened(steps: NonFiniteSteps) -> str:

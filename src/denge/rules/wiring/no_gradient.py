@@ -92,13 +92,12 @@ def _cut_off(facts: Facts, name: str, op: Op, nothing_learns: bool) -> Claim:
     while cut.requires_grad and run.consumers[cut]:
         onward = [after for after in run.consumers[cut] if after in run.reaches_loss]
         cut = (onward or run.consumers[cut])[0]
-    how = (
-        "torch.no_grad()"
-        if not cut.grad_enabled
-        else f"{cut.name}()"
-        if not cut.requires_grad
-        else "a new tensor"
-    )
+    # A loss that wants gradients and reaches no parameter was made anew. Sampling is then not the cut.
+    remade = nothing_learns and run.loss is not None and run.loss.requires_grad and cut.name != "detach"
+    if cut.requires_grad or remade:
+        how = "a new tensor, as from torch.tensor(...)"
+    else:
+        how = f"{cut.name}()" if cut.grad_enabled else "torch.no_grad()"
     place = f"in {cut.path or 'the forward pass'}" if cut.inside_model else "in the loss"
     # A step that trains one of several networks detaches the others on purpose.
     deliberate = facts.measured.loss_source == "step" and not cut.inside_model
