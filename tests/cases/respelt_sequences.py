@@ -316,6 +316,16 @@ def pooling_with_a_softmax_over_the_rows():
 
 
 @sound
+def softmax_over_one_score_in_a_residual_branch():
+    def forward(net, x):
+        rows = net.read(x).tanh()
+        return net.out((rows + 0.1 * net.mix(net.score(rows).softmax(-1) * rows)).flatten(1))
+
+    parts = {"read": dense(8), "score": nn.Linear(64, 1), "mix": dense(), "out": head(512)}
+    return on_digits(Net(forward, **parts), shape=(8, 8))
+
+
+@sound
 def noam_schedule_on_a_rate_of_one():
     return under_noam(1.0, 0.05)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from denge.analysis.facts import Facts
-from denge.analysis.graph import behind
+from denge.analysis.graph import behind, is_on_every_path
 from denge.probe import operations
 from denge.probe.measurements import Kind, Op, Pass
 from denge.rule_support.advice import line_to_change
@@ -16,8 +16,10 @@ def find(facts: Facts) -> Iterator[Claim]:
     run = facts.forward
     for op in run.ops:
         if _is_lone_score(op) and op in run.hidden and op in run.reaches_loss:
+            # In a residual branch, published networks train with it.
+            pools = any(is_on_every_path(run, after) for after in run.descendants([op], _only_weighs))
             yield RULE.claim(
-                "warning",
+                "warning" if pools else "note",
                 op,
                 f"These scores have shape {op.shape}, and the softmax runs over an axis of length one. So "
                 "every weight is 1, and the layer that scores the positions can never learn.",
@@ -55,6 +57,10 @@ def _is_lone_score(op: Op) -> bool:
         and len(op.shape) > 2
         and op.shape[-2] > op.shape[-1] == 1 == op.signal.rms
     )
+
+
+def _only_weighs(op: Op) -> bool:
+    return op.kind in (Kind.RESHAPE, Kind.DROPOUT) or op.name in ("mul", *operations.MATRIX_PRODUCTS)
 
 
 def _renormalised(run: Pass, op: Op) -> bool:
