@@ -66,7 +66,8 @@ def test_changed_samples_move_the_others_as_far_as_by_hand():
     changed = x.clone()
     changed[::2] = x[1]
     old, new = model(x)[1::2], model(changed)[1::2]
-    assert measured(model, x).leak.moved == pytest.approx(((new - old).norm() / old.norm()).item(), rel=1e-4)
+    moved = (new - old).norm() / (old - old.mean(0)).norm()
+    assert measured(model, x).leak.moved == pytest.approx(moved.item(), rel=1e-4)
 
 
 def test_the_origin_of_nan_is_the_operation_that_makes_it():

@@ -350,7 +350,7 @@ class Leak:
     """In eval mode, changing some samples moved the others' outputs."""
 
     op: Op
-    moved: float  # as a share of the output's size
+    moved: float  # as a share of how much the output differs between samples
 
 
 @dataclass(frozen=True, slots=True)

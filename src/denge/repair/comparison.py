@@ -185,8 +185,10 @@ class TrialComparison:
 
     def _try(self, candidate: Candidate, settings: Settings, *, last: bool = False) -> Choice:
         self._announce(candidate.recipe)
-        # A rate above the user's may not last, so steps are kept back for a lower one.
-        spare = self._short * (settings.rate > self._runner.own.rate and self._left >= self._last)
+        # A raised rate may not last, so steps are kept back for a lower one. A heavy decay needs them all.
+        raised = settings.rate > self._runner.own.rate
+        heavy = settings.decay > self._mild_decay(candidate, settings.rate)
+        spare = self._short * (raised and not heavy and self._left >= self._last)
         steps = min(self._last, self._left - spare) if last else self._short
         run = self._runner.run(candidate.model, steps, settings, halt=_blown, with_held_out=last)
         self._left -= len(run.losses)

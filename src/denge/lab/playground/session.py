@@ -1,5 +1,6 @@
 """One tab's Train, Fix and Stop buttons."""
 
+import asyncio
 from typing import Any
 
 from shiny import Inputs, Session, reactive, render
@@ -13,6 +14,7 @@ from denge.lab.playground.view import show_progress, show_recipe, show_repair, s
 from denge.lab.texts import Texts
 
 REDRAW_SECONDS = 0.4
+_timers: set[asyncio.Task[None]] = set()  # the event loop holds its tasks weakly
 
 
 def connect_training(inputs: Inputs, session: Session, texts: Texts) -> None:
@@ -45,7 +47,7 @@ def connect_training(inputs: Inputs, session: Session, texts: Texts) -> None:
     def follow() -> None:
         latest = dict(current.runs) if (current := job()) else {}
         if any(run.under_way for run in latest.values()):
-            reactive.invalidate_later(REDRAW_SECONDS)
+            _run_again_soon()
         with reactive.isolate():
             if latest != runs():
                 runs.set(latest)
@@ -71,6 +73,20 @@ def connect_training(inputs: Inputs, session: Session, texts: Texts) -> None:
     @render.ui
     def progress() -> TagChild:
         return show_progress(runs().values(), texts)
+
+
+def _run_again_soon() -> None:
+    """As `invalidate_later`, which prints a traceback if its tab closes while another is being drawn."""
+    context = reactive.get_current_context()
+
+    async def wake() -> None:
+        await asyncio.sleep(REDRAW_SECONDS)
+        async with reactive.lock():
+            context.invalidate()
+            await reactive.flush()
+
+    _timers.add(timer := asyncio.create_task(wake()))
+    timer.add_done_callback(_timers.discard)
 
 
 def _fixing(recipe: Recipe, earlier: Job | None) -> Job:
