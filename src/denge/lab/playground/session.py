@@ -77,7 +77,7 @@ def connect_training(inputs: Inputs, session: Session, texts: Texts) -> None:
 
 def _run_again_soon() -> None:
     """As `invalidate_later`, which prints a traceback if its tab closes while another is being drawn."""
-    context = reactive.get_current_context()
+    context = reactive.get_current_context()  # type: ignore[attr-defined, unused-ignore]
 
     async def wake() -> None:
         await asyncio.sleep(REDRAW_SECONDS)
