@@ -109,12 +109,14 @@ class Discovery:
         """Remember a model that may never be seen to run: its forward() is called directly, or compiled."""
         if not torch.compiler.is_compiling():
             self._guarded(self._called.setdefault, parent, False)
-            self._guarded(self._note_replaced, dict(parent.named_children()).get(name), child)
+            self._guarded(self._note_replaced, parent, name, child)
 
-    def _note_replaced(self, old: nn.Module | None, new: nn.Module | None) -> None:
+    def _note_replaced(self, parent: nn.Module, name: str, new: nn.Module | None) -> None:
         """Begin another run when a layer of the model is replaced, as its head is for a new task."""
         watcher = self._watcher
-        if watcher is None or old is None or new is None or self._calls.hooks.depth:
+        if watcher is None or new is None or self._calls.hooks.depth:
+            return
+        if (old := dict(parent.named_children()).get(name)) is None:
             return
         dropped = set(old.parameters()) - set(new.parameters())
         if watcher.record.step > YOUNG and not dropped.isdisjoint(watcher.model.parameters()):

@@ -218,10 +218,14 @@ class Watcher:
         follower.finish(record.step, record.deferred, record.flows.append)
         if (norm := gradient_norm(optimizer)) is not None:
             record.gradient_norms.add(norm, record.step)
-        held = set(held_by(optimizer)) if len(self._steps) > 1 else set()
+        if len(self._steps) > 1:
+            self._note_whether_reached(follower, optimizer)
+
+    def _note_whether_reached(self, follower: GradientFollower, optimizer: Optimizer) -> None:
+        held = set(held_by(optimizer))
         if names := tuple(name for name, parameter in self.model.named_parameters() if parameter in held):
             got = follower.backward_passes > 0 or any(parameter.grad is not None for parameter in held)
-            record.got_gradient.setdefault(names, []).append(got)
+            self.record.got_gradient.setdefault(names, []).append(got)
 
     def _measure(self, optimizer: Optimizer, leads: bool) -> None:
         record = self.record

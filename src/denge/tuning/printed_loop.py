@@ -72,6 +72,8 @@ def loop_for(problem: Problem, trial: Trial) -> str:
 
 def _rescaling(problem: Problem, trial: Trial) -> tuple[list[str], list[str]]:
     """The lines before and after a step that give it the trial's rate, where a schedule sets its own peak."""
+    if problem.schedule is None:
+        return [], []
     optimizer = optimizer_for(model := copy_model(problem.model), problem.model, problem.optimizer)
     apply(trial, model, optimizer)
     peak = max(Stepper(optimizer, problem.schedule, problem.epochs * problem.batches).peak_rates)
